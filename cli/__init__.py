@@ -1,0 +1,1 @@
+"""The `playcast` commands and their settings."""

@@ -1,0 +1,1 @@
+"""Model files, inference, the batch pipeline, decision rules and drift monitors."""

@@ -1,0 +1,1 @@
+"""The pipeline driven from files: history, training, evaluation and the simulator."""

@@ -1,0 +1,1 @@
+"""Player state: the record, the fold, the calendar and the features."""

@@ -1,0 +1,1 @@
+"""The pipeline driven from Kafka, with state in Redis."""

@@ -1,0 +1,1 @@
+"""The event schema, vendor formats, column mappings and file readers."""
