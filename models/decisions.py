@@ -1,0 +1,48 @@
+"""The settings of the CRM and ad-exclusion rules, and the lots that they draw by player id."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from xxhash import xxh3_64_intdigest
+
+
+class Rules(BaseModel):
+    """The `[rules]` section of playcast.toml.
+
+    Thresholds are ranks among the model's reference players rather than probabilities or
+    amounts, so that one default suits a game where 90% churn and one where 30% do.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    at_risk_percentile: float = Field(default=70, gt=0, le=100)
+    recovered_percentile: float = Field(default=50, gt=0, le=100)
+    cooldown_days: int = Field(default=7, ge=0, le=365)
+    high_value_share: float = Field(default=0.05, ge=0, le=1)
+    holdout_share: float = Field(default=0.1, ge=0, le=1)
+    ad_free_share: float = Field(default=0.25, ge=0, le=1)
+    payer_days: int = Field(default=30, ge=0, le=3650)
+
+    @model_validator(mode="after")
+    def _leave_a_gap(self) -> Self:
+        if self.recovered_percentile >= self.at_risk_percentile:
+            raise ValueError(
+                f"recovered_percentile ({self.recovered_percentile:g}) must be below "
+                f"at_risk_percentile ({self.at_risk_percentile:g}), or a player at the "
+                "threshold would be messaged again and again"
+            )
+        return self
+
+    def held_out(self, player_ids: Sequence[str]) -> NDArray[np.bool_]:
+        """Who is never messaged. A larger share keeps everybody who was in a smaller one."""
+        return lots(player_ids, "holdout") < self.holdout_share
+
+
+def lots(player_ids: Sequence[str], purpose: str) -> NDArray[np.float64]:
+    """A number in [0, 1) for each player: the same for ever, and unrelated between purposes."""
+    seed = xxh3_64_intdigest(purpose.encode())
+    hashes = np.array([xxh3_64_intdigest(i.encode(), seed) for i in player_ids], np.uint64)
+    return (hashes >> np.uint64(11)) / 2.0**53
