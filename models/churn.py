@@ -1,0 +1,88 @@
+"""The served churn model: trees, then a calibrated probability, percentile, tier and reasons."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from playcast.models.folder import Stored
+from playcast.models.reasons import Reasons
+from playcast.models.trees import Trees
+
+TIERS = ("low", "medium", "high")
+LOW, MEDIUM, HIGH = range(len(TIERS))
+
+
+class Curve(NamedTuple):
+    """A rising line through points, level beyond its ends."""
+
+    x: NDArray[np.float64]
+    y: NDArray[np.float64]
+
+    def __call__(self, x: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.interp(x, self.x, self.y)
+
+
+@dataclass(frozen=True, eq=False)
+class ChurnModel:
+    """The chance of churn, or of disengagement. A row's results do not depend on its batch."""
+
+    method: str
+    feature_names: tuple[str, ...]
+    trees: Trees
+    calibration: Curve
+    percentiles: Curve
+    # The probabilities at which the medium and the high tier begin.
+    tier_starts: tuple[float, float]
+    # Each feature's usual value among players who stayed: reasons say which side a row is on.
+    typical: NDArray[np.float32]
+
+    def predict(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Calibrated probabilities."""
+        return self.calibration(self.trees.predict(features))
+
+    def percentile(self, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Rank, from 0 to 100, among the day-close scores of recently active players."""
+        return self.percentiles(probabilities)
+
+    def tier(self, probabilities: NDArray[np.float64]) -> NDArray[np.uint8]:
+        """Indexes into `TIERS`."""
+        medium, high = self.tier_starts
+        return np.add(probabilities >= medium, probabilities >= high, dtype=np.uint8)
+
+    def reasons(self, features: NDArray[np.float32]) -> list[list[str]]:
+        """For each row, one to three things that raised its risk most, in plain words."""
+        return self._reasons.top(features, self.trees.contributions(features))
+
+    @cached_property
+    def _reasons(self) -> Reasons:
+        return Reasons(self.feature_names, self.typical)
+
+    def to_stored(self) -> Stored:
+        return Stored(
+            {
+                "method": self.method,
+                "features": list(self.feature_names),
+                "tier_starts": list(self.tier_starts),
+            },
+            {
+                "calibration": np.stack(self.calibration),
+                "percentiles": np.stack(self.percentiles),
+                "typical": self.typical,
+            },
+            {"trees": self.trees.to_stored()},
+        )
+
+    @classmethod
+    def from_stored(cls, stored: Stored) -> Self:
+        return cls(
+            stored.values["method"],
+            tuple(stored.values["features"]),
+            Trees.from_stored(stored.parts["trees"]),
+            Curve(*stored.arrays["calibration"]),
+            Curve(*stored.arrays["percentiles"]),
+            tuple(stored.values["tier_starts"]),
+            stored.arrays["typical"],
+        )

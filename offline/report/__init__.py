@@ -1,0 +1,1 @@
+"""Self-contained HTML reports, and the vocabulary that trainers write them in."""

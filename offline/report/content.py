@@ -1,0 +1,112 @@
+"""What a report can say. All strings are plain text: the page escapes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from numpy.typing import ArrayLike
+
+from playcast.offline.report.intervals import Estimate, Spread
+from playcast.telemetry.errors import PlaycastError
+
+Cell = str | int | float | Estimate | Spread | None
+Predictor = TypeVar("Predictor")
+
+
+@dataclass(frozen=True)
+class Table:
+    """`name` is the stem of its CSV file. `formats` has a format spec by column; default `.3f`."""
+
+    name: str
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    formats: dict[str, str] = field(default_factory=dict)
+    note: str = ""
+
+    def texts(self) -> list[list[str]]:
+        """The cells as people read them."""
+        specs = [self.formats.get(column, "") for column in self.columns]
+        return [[_text(*pair) for pair in zip(row, specs, strict=True)] for row in self.rows]
+
+
+@dataclass(frozen=True)
+class Line:
+    """`guide` draws it thin, grey and dashed, as for chance. `dots` marks each point."""
+
+    label: str
+    x: ArrayLike
+    y: ArrayLike
+    guide: bool = False
+    dots: bool = False
+
+
+@dataclass(frozen=True)
+class LineChart:
+    title: str
+    x_label: str
+    y_label: str
+    lines: Sequence[Line]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class BarChart:
+    """One horizontal bar for each (label, value), in the order given."""
+
+    title: str
+    x_label: str
+    bars: Sequence[tuple[str, float]]
+    note: str = ""
+
+
+# A string is a paragraph.
+Block = str | Table | LineChart | BarChart
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """One part of a report. `verdicts` and `headlines` lead the page, and are printed too."""
+
+    verdicts: Sequence[str] = ()
+    headlines: Sequence[Table] = ()
+    sections: Sequence[Section] = ()
+
+    def __add__(self, other: "Findings") -> "Findings":
+        return Findings(
+            [*self.verdicts, *other.verdicts],
+            [*self.headlines, *other.headlines],
+            [*self.sections, *other.sections],
+        )
+
+    def tables(self) -> list[Table]:
+        blocks = [block for section in self.sections for block in section.blocks]
+        return [*self.headlines, *(block for block in blocks if isinstance(block, Table))]
+
+
+@dataclass(frozen=True)
+class Trained(Generic[Predictor]):
+    """A trainer's result. `figures` goes into the manifest, so it holds finite JSON values."""
+
+    model: Predictor
+    findings: Findings
+    figures: dict[str, Any] = field(default_factory=dict)
+
+
+class NotEnoughData(PlaycastError):
+    """The log cannot support this model or study. The message says what it needs."""
+
+
+def _text(cell: Cell, spec: str) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, int):
+        return format(cell, spec or ",")
+    text = "nan" if cell is None else format(cell, spec or ".3f")
+    return "n/a" if text.startswith(("nan", "+nan")) else text

@@ -1,0 +1,50 @@
+"""Findings as one HTML page that loads nothing else, and their tables as CSV."""
+
+from dataclasses import asdict
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+import polars as pl
+
+from playcast.offline.report import charts
+from playcast.offline.report.content import Cell, Findings, Table
+from playcast.offline.report.intervals import Estimate, Spread
+from playcast.telemetry.tables import write_table
+
+REPORT = "report.html"
+
+
+def render(title: str, subject: str, findings: Findings) -> str:
+    """The page, verdict first. `subject` is a line under the title that says what was studied."""
+    source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        title=title,
+        subject=subject,
+        findings=findings,
+        line_svg=charts.line_svg,
+        bar_svg=charts.bar_svg,
+        colours=charts.colours,
+    )
+
+
+def write_tables(findings: Findings, folder: Path) -> None:
+    """One CSV file for each table, unrounded, with an interval's ends in columns of their own."""
+    for table in findings.tables():
+        write_table(_frame(table), folder / f"{table.name}.csv")
+
+
+def _frame(table: Table) -> pl.DataFrame:
+    records = [
+        dict(part for pair in zip(table.columns, row, strict=True) for part in _parts(*pair))
+        for row in table.rows
+    ]
+    names = dict.fromkeys(name for record in records for name in record) or table.columns
+    return pl.DataFrame({name: [r.get(name) for r in records] for name in names}, strict=False)
+
+
+def _parts(column: str, cell: Cell) -> list[tuple[str, Cell]]:
+    if not isinstance(cell, Estimate | Spread):
+        return [(column, cell)]
+    (_, centre), *others = asdict(cell).items()
+    return [(column, centre), *((f"{column} {name}", value) for name, value in others)]
