@@ -1,0 +1,1 @@
+"""Delivery of CRM decisions to a webhook and to Braze."""
