@@ -100,6 +100,30 @@ def kafka_jars() -> Path:
     return jars
 
 
+def broker_settings(listener: str, controller: str) -> dict[str, object]:
+    """A small one-node Kafka that, like most production clusters, creates no topic unasked."""
+    return {
+        "process.roles": "broker,controller",
+        "node.id": 1,
+        "controller.quorum.voters": f"1@{controller}",
+        "controller.listener.names": "CONTROLLER",
+        "listeners": f"PLAINTEXT://{listener},CONTROLLER://{controller}",
+        "auto.create.topics.enable": "false",
+        "offsets.topic.replication.factor": 1,
+        "offsets.topic.num.partitions": 1,
+        "transaction.state.log.replication.factor": 1,
+        "transaction.state.log.min.isr": 1,
+        "transaction.state.log.num.partitions": 1,
+        "group.initial.rebalance.delay.ms": 0,
+        "group.min.session.timeout.ms": 1000,
+        # Topics come and go by the hundred, and each index is reserved in full.
+        "log.index.size.max.bytes": 1 << 20,
+        "log.cleaner.dedupe.buffer.size": 8 << 20,
+        "num.network.threads": 2,
+        "num.io.threads": 2,
+    }
+
+
 class Process:
     """The server that runs from a folder, whichever program started it.
 
@@ -203,29 +227,8 @@ class Kafka(Server):
     def __init__(self, folder: Path, settings: Mapping[str, object] | None = None) -> None:
         super().__init__(folder)
         self.address = f"{HOST}:{self.port}"
-        controller = f"{HOST}:{free_port()}"
-        self.settings = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.voters": f"1@{controller}",
-            "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
-            "log.dirs": self.folder / "data",
-            "auto.create.topics.enable": "false",
-            "offsets.topic.replication.factor": 1,
-            "offsets.topic.num.partitions": 1,
-            "transaction.state.log.replication.factor": 1,
-            "transaction.state.log.min.isr": 1,
-            "transaction.state.log.num.partitions": 1,
-            "group.initial.rebalance.delay.ms": 0,
-            "group.min.session.timeout.ms": 1000,
-            # Topics come and go by the hundred, and each index is reserved in full.
-            "log.index.size.max.bytes": 1 << 20,
-            "log.cleaner.dedupe.buffer.size": 8 << 20,
-            "num.network.threads": 2,
-            "num.io.threads": 2,
-            **(settings or {}),
-        }
+        own = broker_settings(self.address, controller=f"{HOST}:{free_port()}")
+        self.settings = own | {"log.dirs": self.folder / "data"} | dict(settings or {})
 
     def _prepare(self) -> list[str]:
         config = self.folder / "server.properties"
