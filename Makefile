@@ -1,0 +1,56 @@
+# Every target sets up what it needs, from the versions pinned in requirements.lock.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet
+SOURCE_FOLDERS := $(shell find cli models offline players stream telemetry -type d ! -name __pycache__)
+
+.PHONY: help setup demo test lint soak bench-stream lock
+.DELETE_ON_ERROR:
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{ printf "%-19s%s\n", $$1, $$2 }'
+
+setup: .venv/.playcast ## Build .venv
+
+demo: setup ## Simulate a game, train, and stream its scores; needs no servers
+	$(BIN)/playcast demo
+
+test: lint ## Lint, types, and all tests but the slow ones; starts its own Kafka and Redis
+	$(BIN)/pytest -m "not soak"
+
+lint: setup ## Lint and types only
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy -p playcast -p scripts
+
+soak: setup ## The slow tests, with millions of events under random faults
+	$(BIN)/pytest -m soak -s
+
+bench-stream: setup .venv-peers/.installed ## Race the worker against Quix Streams, Bytewax and Faust
+	@$(BIN)/python -m benchmarks.stream $(OPTIONS)
+
+lock: $(BIN)/uv ## Pin new dependencies; OPTIONS=--upgrade moves every pin
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev pyproject.toml --output-file requirements.lock $(OPTIONS)
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "playcast needs Python 3.11 or later; install it and run: make PYTHON=python3.11 $(MAKECMDGOALS)"; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock uv
+
+.venv/.dependencies: pyproject.toml requirements.lock | $(BIN)/uv
+	$(BIN)/uv pip install --python $(BIN)/python --constraint requirements.lock \
+		--requirement pyproject.toml --all-extras --group dev
+	@touch $@
+
+# A strict editable install links file by file, so a new file in any folder needs it again.
+.venv/.playcast: .venv/.dependencies $(SOURCE_FOLDERS)
+	$(INSTALL) --python $(BIN)/python --no-deps --reinstall --config-setting editable_mode=strict --editable .
+	@touch $@
+
+.venv-peers/.installed: benchmarks/peers/requirements.lock | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-peers
+	$(INSTALL) --python .venv-peers/bin/python --requirement $<
+	@touch $@
