@@ -1,0 +1,89 @@
+"""Runs any set of routes under the token rules and the size limit."""
+
+import errno
+import logging
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from yarl import URL
+
+from playcast.stream.http.access import guard
+from playcast.stream.http.settings import HttpSettings
+from playcast.telemetry.errors import PlaycastError
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PORT = 8470
+MAX_BODY_BYTES = 2 << 20
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+@asynccontextmanager
+async def serving(
+    settings: HttpSettings, routes: Iterable[web.AbstractRouteDef]
+) -> AsyncIterator[URL]:
+    """Answer requests until the block ends. Gives the address."""
+    app = web.Application(
+        middlewares=[_errors_as_json, guard(settings), _refuse_large],
+        client_max_size=MAX_BODY_BYTES,
+    )
+    app.add_routes(routes)
+    # No access log: paths hold player ids.
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
+    await runner.setup()
+    try:
+        await _listen(runner, settings.host, settings.port)
+        url = URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])
+        log.info("HTTP is on %s", url)
+        yield url
+    finally:
+        await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int | None) -> None:
+    wanted = DEFAULT_PORT if port is None else port
+    try:
+        await web.TCPSite(runner, host, wanted).start()
+    except OSError as error:
+        if port is not None or error.errno != errno.EADDRINUSE:
+            raise PlaycastError(
+                f"cannot listen on {host}:{wanted} ({error.strerror}); choose another host or "
+                "port under [http], or port 0 for any free one"
+            ) from error
+        # Most likely another worker on this machine has the default.
+        await _listen(runner, host, 0)
+
+
+@web.middleware
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        response = await handler(request)
+    except web.HTTPError as error:
+        response = json_response({"error": error.text}, error.status)
+        for name in ("Allow", "Retry-After", "WWW-Authenticate"):
+            if name in error.headers:
+                response.headers[name] = error.headers[name]
+    except web.RequestPayloadError:
+        response = json_response({"error": "the body does not match its encoding"}, 400)
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    return response
+
+
+@web.middleware
+async def _refuse_large(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Answer from the header, before the body is read. aiohttp counts any other body."""
+    if (size := request.content_length or 0) > MAX_BODY_BYTES:
+        raise too_large("bytes", size, MAX_BODY_BYTES)
+    return await handler(request)
+
+
+def too_large(unit: str, size: int, limit: int) -> web.HTTPError:
+    text = f"the request has {size:,} {unit} and the limit is {limit:,}; split it"
+    return web.HTTPRequestEntityTooLarge(limit, size, text=text)
