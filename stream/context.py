@@ -1,0 +1,23 @@
+"""What the services of one worker share."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from playcast.models.pipeline import Pipeline
+from playcast.stream.publisher import Publisher
+from playcast.stream.settings import StreamSettings
+from playcast.stream.store import Store
+from playcast.telemetry.mapping import Mapping
+
+
+@dataclass(slots=True)
+class Context:
+    settings: StreamSettings
+    store: Store
+    publisher: Publisher
+    # Assign another at any time: each fold and each chunk of a close reads it once.
+    pipeline: Pipeline
+    mapping: Mapping
+    # Saved work since this process started: records, events, forwarded, rejected, batches,
+    # and outputs by kind.
+    counts: Counter[str] = field(default_factory=Counter)

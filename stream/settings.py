@@ -1,0 +1,66 @@
+"""Where Kafka and Redis are, and what everything in them is called."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+from playcast.telemetry.mapping import Mapping
+
+# Marks events from `replay`, and outputs caused by a replay, a backfill or a rebuild.
+REPLAYED_HEADER = "playcast-replayed"
+
+MAX_SHARDS = 256
+
+
+class StreamSettings(BaseModel):
+    """The `[stream]` section of playcast.toml. Each field is also a `PLAYCAST_` variable."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    namespace: str = Field("playcast", pattern=r"^[A-Za-z0-9._-]{1,200}$")
+    # Used once, when the topics are created: the most workers that can share the game.
+    shards: int = Field(12, ge=1, le=MAX_SHARDS)
+    # A studio's own topics, read through `[mapping]` or through their entry in `mappings`.
+    sources: tuple[str, ...] = ()
+    mappings: dict[str, Mapping] = {}
+    # How long a dead worker keeps its shards.
+    session_timeout_s: float = Field(6, ge=1)
+
+    kafka: str = "localhost:9092"
+    kafka_tls: bool = False
+    kafka_ca_file: Path | None = None
+    kafka_cert_file: Path | None = None
+    kafka_key_file: Path | None = None
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    kafka_username: str | None = None
+    kafka_password: SecretStr | None = None
+
+    redis: SecretStr = SecretStr("redis://localhost:6379/0")
+    redis_cluster: bool = False
+
+    @model_validator(mode="after")
+    def _check_login(self) -> Self:
+        if (self.kafka_username is None) != (self.kafka_password is None):
+            raise ValueError("set both kafka_username and kafka_password, or neither")
+        return self
+
+    @property
+    def source_topics(self) -> list[str]:
+        """Every topic that events are read from, ours first."""
+        return list(dict.fromkeys([self.topic("events"), *self.sources, *self.mappings]))
+
+    def topic(self, name: str) -> str:
+        """One of our topics. An output's topic is named after its kind."""
+        return f"{self.namespace}.{name}"
+
+    def group(self, name: str) -> str:
+        return f"{self.namespace}.{name}"
+
+    def key(self, name: str) -> str:
+        """A Redis key of the whole game."""
+        return f"{self.namespace}:{name}"
+
+    def shard_key(self, shard: int, name: str) -> str:
+        """A Redis key of one shard. The hash tag keeps a shard's keys on one Cluster node."""
+        return f"{self.namespace}:{{{shard}}}:{name}"
