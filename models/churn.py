@@ -1,6 +1,7 @@
 """The served churn model: trees, then a calibrated probability, percentile, tier and reasons."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -10,9 +11,26 @@ from numpy.typing import NDArray
 from playcast.models.folder import Stored
 from playcast.models.reasons import Reasons
 from playcast.models.trees import Trees
+from playcast.players.churn_features import GENERAL_FEATURES
 
 TIERS = ("low", "medium", "high")
 LOW, MEDIUM, HIGH = range(len(TIERS))
+_IDLE_HOURS = GENERAL_FEATURES.index("idle_hours")
+
+
+class ChurnMethod(StrEnum):
+    """What `train` can fit. `AUTO` keeps the better of boosted trees and the baseline."""
+
+    AUTO = "auto"
+    BOOSTED = "boosted"
+    FOREST = "forest"
+    TREE = "tree"
+    BASELINE = "baseline"
+
+
+def is_mid_day(features: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Which rows are as of the player's own latest event, and not of a day close."""
+    return features[:, _IDLE_HOURS] <= 0
 
 
 class Curve(NamedTuple):
@@ -32,7 +50,9 @@ class ChurnModel:
     method: str
     feature_names: tuple[str, ...]
     trees: Trees
-    calibration: Curve
+    # From the trees' score to a probability. Mid-day scores lean to heavy players, so differ.
+    close_calibration: Curve
+    mid_day_calibration: Curve
     percentiles: Curve
     # The probabilities at which the medium and the high tier begin.
     tier_starts: tuple[float, float]
@@ -41,7 +61,10 @@ class ChurnModel:
 
     def predict(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
         """Calibrated probabilities."""
-        return self.calibration(self.trees.predict(features))
+        scores = self.trees.predict(features)
+        return np.where(
+            is_mid_day(features), self.mid_day_calibration(scores), self.close_calibration(scores)
+        )
 
     def percentile(self, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
         """Rank, from 0 to 100, among the day-close scores of recently active players."""
@@ -68,7 +91,8 @@ class ChurnModel:
                 "tier_starts": list(self.tier_starts),
             },
             {
-                "calibration": np.stack(self.calibration),
+                "close_calibration": np.stack(self.close_calibration),
+                "mid_day_calibration": np.stack(self.mid_day_calibration),
                 "percentiles": np.stack(self.percentiles),
                 "typical": self.typical,
             },
@@ -81,7 +105,8 @@ class ChurnModel:
             stored.values["method"],
             tuple(stored.values["features"]),
             Trees.from_stored(stored.parts["trees"]),
-            Curve(*stored.arrays["calibration"]),
+            Curve(*stored.arrays["close_calibration"]),
+            Curve(*stored.arrays["mid_day_calibration"]),
             Curve(*stored.arrays["percentiles"]),
             tuple(stored.values["tier_starts"]),
             stored.arrays["typical"],

@@ -11,10 +11,61 @@ from playcast.players.kernel import kernel
 MOST_REASONS = 3
 NO_SINGLE_REASON = "resembles earlier players who left"
 
+_AWAY = "has not played for a while"
+_FADING = "is playing less and less"
+_FEW_RECENT_DAYS = "has played on few days lately"
+_SHORT_HISTORY = "has played on few days in all"
+_SHORT_SESSIONS = "plays short sessions"
+_LITTLE_PLAY = "has played little in all"
+_LITTLE_RECENT_PLAY = "has played little lately"
+_LITTLE_SPEND = "spends little or nothing"
+
 # Feature patterns, and what to say when a value is below or above that of a player who stays.
 # The first match holds. None says nothing, where that side would be no reason to a reader.
 _PHRASES: tuple[tuple[str, str | None, str | None], ...] = (
-    ("missed_days", None, "has not played for a while"),
+    ("missed_days", None, _AWAY),
+    ("idle_hours", None, _AWAY),
+    ("inactive_run_correlation", None, _FADING),
+    ("inactive_*", None, _FEW_RECENT_DAYS),
+    ("active_days*", _FEW_RECENT_DAYS, None),
+    ("decayed_days_*", _FEW_RECENT_DAYS, None),
+    ("streak_count", _FEW_RECENT_DAYS, "plays on and off"),
+    ("*streak*", "has no habit of playing day after day", None),
+    ("tenure_*", "is new to the game", None),
+    ("played_span_hours", _SHORT_HISTORY, None),
+    ("active_day_count", _SHORT_HISTORY, None),
+    ("active_day_share", "has played on a small share of days since joining", None),
+    ("*_gap_*", None, "takes long breaks"),
+    ("events_correlation", _FADING, None),
+    ("sessions_correlation", _FADING, None),
+    ("*_per_session", _SHORT_SESSIONS, None),
+    ("*_session_minutes", _SHORT_SESSIONS, None),
+    ("last_session_rounds", _SHORT_SESSIONS, None),
+    ("session_count", "has had few sessions", None),
+    ("*_deviation", None, None),
+    ("*sessions*", "has had few sessions lately", None),
+    ("event_count", _LITTLE_PLAY, None),
+    ("round_count", _LITTLE_PLAY, None),
+    ("playtime_hours", _LITTLE_PLAY, None),
+    ("*events*", _LITTLE_RECENT_PLAY, None),
+    ("rounds", _LITTLE_RECENT_PLAY, None),
+    ("playtime_minutes", _LITTLE_RECENT_PLAY, None),
+    ("recent_actions", _LITTLE_RECENT_PLAY, None),
+    ("level_correlation", "has stopped gaining levels", None),
+    ("level*", "is at an early level", "is at a late level"),
+    ("*win_rate", "loses often", "rarely loses"),
+    ("days_since_best_score", None, "has not beaten their best score for a while"),
+    ("*score*", "has low scores", None),
+    ("*social*", "has little contact with other players", None),
+    ("days_since_purchase", None, "has made no recent purchase"),
+    ("*purchase*", _LITTLE_SPEND, None),
+    ("spend_total", _LITTLE_SPEND, None),
+    ("recent_spend", _LITTLE_SPEND, None),
+    ("currency_balance_correlation", "has a falling currency balance", None),
+    ("currency_balance_*", "is low on in-game currency", "is not using their in-game currency"),
+    ("currency_*_correlation", _FADING, None),
+    ("currency_earned_*", "has earned little in-game currency lately", None),
+    ("currency_spent_*", "has spent little in-game currency lately", None),
 )
 
 
@@ -41,6 +92,9 @@ class Reasons:
 
 def phrases_for(feature: str) -> tuple[str | None, str | None]:
     """What to say of a low and of a high value of `feature`."""
+    kind, _, action = feature.partition(":")
+    if kind == "action":
+        return f"few '{action}' events lately", f"many '{action}' events lately"
     for pattern, below, above in _PHRASES:
         if fnmatchcase(feature, pattern):
             return below, above

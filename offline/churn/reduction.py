@@ -1,0 +1,67 @@
+"""Choosing among per-action counts: by variance, then correlation, then against shadows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+
+from playcast.offline.churn.metrics import Flags
+from playcast.players.kernel import Features, Floats, Ints
+from playcast.players.settings import MAX_ACTIONS
+
+MOST_CORRELATION = 0.7
+_ROUNDS = 10
+# A useless column beats its best shadow in at most half of the rounds, and so nine times in
+# ten with a chance of 1%.
+_ALLOWED_MISSES = 1
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """The columns left after each step. `selected` has the most important first."""
+
+    varying: Ints
+    uncorrelated: Ints
+    selected: Ints
+
+
+def reduce_actions(counts: Features, label: Flags) -> Reduction:
+    """Give it training rows only, one for each player: repeats would outdo any shadow."""
+    varying = np.flatnonzero((counts != counts[:1]).any(axis=0))
+    if not len(varying) or label.all() or not label.any():
+        return Reduction(varying, varying, varying[:0])
+    uncorrelated = varying[_uncorrelated(counts[:, varying], label)]
+    selected = uncorrelated[_beating_shadows(counts[:, uncorrelated], label)]
+    return Reduction(varying, uncorrelated, selected[:MAX_ACTIONS])
+
+
+def _uncorrelated(counts: Features, label: Flags) -> Ints:
+    """Of columns that move together, keep the one that says most about the label."""
+    # On logs, since one bot's counts would otherwise make every pair of actions correlate.
+    strength = np.abs(np.corrcoef(np.log1p(np.abs(counts)), label, rowvar=False))
+    kept: list[int] = []
+    for column in np.argsort(-strength[-1, :-1], kind="stable"):
+        if not (strength[column, kept] >= MOST_CORRELATION).any():
+            kept.append(column)
+    return np.sort(kept)
+
+
+def _beating_shadows(counts: Features, label: Flags) -> Ints:
+    """Boruta: keep what matters more to a forest than any shuffled copy, round after round."""
+    random = np.random.default_rng(0)
+    misses, importance = np.zeros(counts.shape[1], np.int64), np.zeros(counts.shape[1])
+    for _ in range(_ROUNDS):
+        if not len(alive := np.flatnonzero(misses <= _ALLOWED_MISSES)):
+            break
+        # The shadows of dropped columns stay, or survivors of pure chance would face no rivals.
+        weights = _importance(np.hstack([counts[:, alive], random.permutation(counts)]), label)
+        misses[alive] += weights[: len(alive)] <= weights[len(alive) :].max()
+        importance[alive] += weights[: len(alive)]
+    ranked = np.argsort(-importance, kind="stable")
+    return ranked[misses[ranked] <= _ALLOWED_MISSES]
+
+
+def _importance(columns: Features, label: Flags) -> Floats:
+    # Eight levels deep, as the paper's random ferns are.
+    forest = RandomForestClassifier(40, max_depth=8, min_samples_leaf=20, random_state=0)
+    return np.asarray(forest.fit(np.asfortranarray(columns), label).feature_importances_)
