@@ -1,0 +1,139 @@
+"""Runs the simulated game day by day and hands out its events in time order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from playcast.offline.simulator import behaviour
+from playcast.offline.simulator.behaviour import LEVEL_TYPES, MS_PER_DAY, ROW, TYPES, play_day
+from playcast.offline.simulator.population import NEVER, Population, populate
+from playcast.telemetry.errors import PlaycastError
+from playcast.telemetry.events import MEASURES, PROFILE
+from playcast.telemetry.frames import SCHEMA
+
+# Fixed, so that a seed gives the same file on any day.
+LAST_DAY = (date(2025, 12, 31) - date(1970, 1, 1)).days
+MAX_DAYS = 3650
+MAX_PLAYERS = 20_000_000
+FRAME_ROWS = 100_000
+_BUFFER_ROWS = 1 << 13
+
+_BLANK = np.zeros(1, ROW)
+for _name in MEASURES:
+    _BLANK[_name] = np.nan
+# NumPy copies, gathers and joins opaque rows several times faster than structured ones.
+_OPAQUE = np.dtype((np.void, ROW.itemsize))
+
+
+@dataclass(frozen=True, slots=True)
+class Exodus:
+    """A planted change in churn: players leave for good, with no sign beforehand.
+
+    `share` of the players go before `day` (0 is the game's first) begins, and `daily_share` of
+    the rest before each later day.
+    """
+
+    day: int
+    share: float
+    daily_share: float = 0.0
+
+    def share_on(self, day: int) -> float:
+        return 0.0 if day < self.day else self.share if day == self.day else self.daily_share
+
+
+def simulate(
+    players: int, days: int, seed: int, *, last_day: int = LAST_DAY, exodus: Exodus | None = None
+) -> Iterator[pl.DataFrame]:
+    """Event frames of at most `FRAME_ROWS` rows, in time order, for `days` UTC days."""
+    _require("players", players, 1, MAX_PLAYERS)
+    _require("days", days, 1, MAX_DAYS)
+    _require("seed", seed, 0, 2**63 - 1)
+    span = range(last_day - days + 1, last_day + 1)
+    population = populate(players, span, np.random.default_rng([seed, 0]))
+    return _frames(_days(population.players, span, seed, exodus), population, seed)
+
+
+def _require(name: str, value: int, least: int, most: int) -> None:
+    if not least <= value <= most:
+        raise PlaycastError(f"cannot simulate with {name} = {value}; use {least} to {most:,}")
+
+
+def _days(
+    players: NDArray[np.void], span: range, seed: int, exodus: Exodus | None
+) -> Iterator[NDArray[np.void]]:
+    """Each day's rows by time. Sessions that pass midnight, and refunds, wait for their day."""
+    rng, exodus_rng = np.random.default_rng([seed, 1]), np.random.default_rng([seed, 2])
+    wake_day = players["install_day"].copy()
+    waiting = np.empty(0, _OPAQUE)
+    for day in span:
+        if exodus and (share := exodus.share_on(day - span.start)):
+            leaving = (players["install_day"] < day) & (exodus_rng.random(len(players)) < share)
+            wake_day[leaving] = NEVER
+        rows = np.concatenate([waiting, *_play(players, wake_day, day, rng)])
+        rows = rows[np.argsort(rows.view(ROW)["time_ms"], kind="stable")]
+        midnight = np.searchsorted(rows.view(ROW)["time_ms"], (day + 1) * MS_PER_DAY)
+        waiting = rows[midnight:]
+        yield rows[:midnight]
+
+
+def _play(
+    players: NDArray[np.void], wake_day: NDArray[np.int64], day: int, rng: np.random.Generator
+) -> Iterator[NDArray[np.void]]:
+    awake = np.flatnonzero(wake_day == day)
+    while len(awake):
+        rows = np.repeat(_BLANK.view(_OPAQUE), _BUFFER_ROWS)
+        seed = int(rng.integers(1 << 32))
+        done, used = play_day(players, wake_day, awake, day, seed, rows.view(ROW))
+        awake = awake[done:]
+        yield rows[:used]
+
+
+def _frames(
+    days: Iterator[NDArray[np.void]], population: Population, seed: int
+) -> Iterator[pl.DataFrame]:
+    serial = 0
+    for rows in _regroup(days):
+        yield _frame(rows.view(ROW), population.profiles, seed, serial)
+        serial += len(rows)
+
+
+def _regroup(days: Iterator[NDArray[np.void]]) -> Iterator[NDArray[np.void]]:
+    held: list[NDArray[np.void]] = []
+    room = FRAME_ROWS
+    for rows in days:
+        while len(rows) >= room:
+            yield np.concatenate([*held, rows[:room]])
+            held, rows, room = [], rows[room:], FRAME_ROWS
+        held.append(rows)
+        room -= len(rows)
+    if room < FRAME_ROWS:
+        yield np.concatenate(held)
+
+
+def _frame(rows: NDArray[np.void], profiles: pl.DataFrame, seed: int, serial: int) -> pl.DataFrame:
+    columns = pl.DataFrame({name: np.ascontiguousarray(rows[name]) for name in ROW.names or ()})
+    kind, player = pl.col("type"), pl.col("player")
+    installed = kind == behaviour.INSTALL
+    opened = installed | (kind == behaviour.SESSION_START)
+    paid = kind.is_in([behaviour.PURCHASE, behaviour.REFUND])
+    player_id = pl.lit(profiles["player_id"]).gather(player)
+    # Attribution comes with the install only; the rest with every session too, as SDKs send it.
+    sent_on = dict.fromkeys(PROFILE, opened) | {"channel": installed, "campaign": installed}
+    return columns.select(
+        "time_ms",
+        pl.col(MEASURES).fill_nan(None),
+        *(pl.lit(profiles[name]).gather(pl.when(sent_on[name]).then(player)) for name in PROFILE),
+        player_id=player_id,
+        type=pl.lit(pl.Series(TYPES)).gather(kind),
+        play=kind != behaviour.REFUND,
+        event_id=f"e{seed}-" + pl.int_range(serial, serial + len(rows)).cast(pl.String),
+        transaction_id=pl.when(paid).then(player_id) + "-" + pl.col("transaction").cast(pl.String),
+        amount_micros=pl.when(paid | (kind == behaviour.AD_REVENUE)).then("amount_micros"),
+        level_type=pl.lit(pl.Series(LEVEL_TYPES)).gather(
+            pl.when(kind == behaviour.ROUND).then("level_type")
+        ),
+    ).select(list(SCHEMA))
