@@ -1,0 +1,117 @@
+"""The arguments that commands share, and reading the log that they name."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playcast.telemetry.errors import PlaycastError
+
+if TYPE_CHECKING:
+    import polars as pl
+    from rich.progress import Progress
+
+    from playcast.offline.history import History
+    from playcast.players.settings import FeatureSettings
+    from playcast.telemetry.mapping import Mapping
+
+Files = Annotated[
+    list[Path], typer.Argument(metavar="FILE...", help="Event files, folders or glob patterns.")
+]
+Map = Annotated[
+    list[str] | None,
+    typer.Option("--map", metavar="FIELD=COLUMN", help="Read an event field from this column."),
+]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="FIELD=VALUE", help="Give every event this value."),
+]
+Format = Annotated[
+    str | None, typer.Option("--format", metavar="NAME", help="ga4, gameanalytics or playfab.")
+]
+AsOf = Annotated[
+    str | None,
+    typer.Option(
+        "--as-of",
+        metavar="DAY",
+        help="The close of this day, ignoring later events. By default, the log's last day.",
+    ),
+]
+ModelPath = Annotated[Path, typer.Option("--model", help="A folder that `train` wrote.")]
+OutTable = Annotated[
+    Path, typer.Option("--out", help="The table to write: .csv, .parquet, .jsonl or .xlsx.")
+]
+
+
+def note(text: str) -> None:
+    """Tell the user something, away from the command's own output."""
+    typer.echo(text, err=True)
+
+
+@contextmanager
+def progress_bars() -> Iterator["Progress"]:
+    """Bars that show on a terminal only, and leave nothing behind."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        yield progress
+
+
+def load_history(
+    files: list[Path],
+    mapping: "Mapping",
+    settings: "FeatureSettings | str",
+    as_of: str | None = None,
+) -> "History":
+    """Read the files for a model's settings, or in a time zone, and report on rejected rows."""
+    from playcast.telemetry.files import read_files
+
+    if not isinstance(settings, str):
+        check_currency(mapping, settings)
+    reading = read_files(files, mapping, time.time_ns() // 1_000_000)
+    history = history_of(
+        reading, settings if isinstance(settings, str) else settings.timezone, as_of
+    )
+    note(reading.summary())
+    return history
+
+
+def history_of(frames: Iterable["pl.DataFrame"], timezone: str, as_of: str | None) -> "History":
+    from playcast.offline.history import History
+    from playcast.players.calendar import format_day, parse_day
+
+    as_of_day = parse_day(as_of) if as_of else None
+    with progress_bars() as progress:
+        history = History.load(_counted(frames, progress), timezone, as_of_day)
+    if history.stray_events:
+        note(
+            f"The log is taken to end on {format_day(history.last_day)}: only "
+            f"{history.stray_events} events come long after. Give --as-of for a later day."
+        )
+    if outages := history.calendar.outages:
+        days = ", ".join(map(format_day, outages[:5])) + (", ..." if len(outages) > 5 else "")
+        note(f"Days with next to no players count as outages, not as missed: {days}")
+    return history
+
+
+def check_currency(mapping: "Mapping", settings: "FeatureSettings") -> None:
+    if mapping.currency != settings.currency:
+        raise PlaycastError(
+            f"the model counts money in {settings.currency}, but events are read in "
+            f'{mapping.currency}; set currency = "{settings.currency}" under [mapping] in '
+            "playcast.toml, with a rate for each other currency"
+        )
+
+
+def _counted(frames: Iterable["pl.DataFrame"], progress: "Progress") -> Iterator["pl.DataFrame"]:
+    task, events = progress.add_task("Reading", total=None), 0
+    for frame in frames:
+        events += frame.height
+        progress.update(task, description=f"Read {events:,} events")
+        yield frame
+    progress.update(task, description=f"Sorting {events:,} events")

@@ -1,0 +1,87 @@
+"""`playcast features` and `playcast score`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playcast.cli import options
+from playcast.cli.options import AsOf, Files, Format, Map, ModelPath, OutTable, Set
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from playcast.models.pipeline import Pipeline
+    from playcast.offline.history import History
+
+
+def features(
+    files: Files,
+    out: OutTable,
+    as_of: AsOf = None,
+    model: Annotated[
+        Path | None, typer.Option(help="Use this model's time zone, sessions and actions.")
+    ] = None,
+    map_: Map = None,
+    set_: Set = None,
+    format_: Format = None,
+) -> None:
+    """Write each player's churn features."""
+    from playcast.cli.settings import load_settings
+    from playcast.models.model import Model
+    from playcast.offline.scoring import features_table
+
+    settings = load_settings()
+    mapping = settings.mapping.with_flags(map_, set_, format_)
+    served = Model.load(model).settings if model else None
+    history = options.load_history(files, mapping, served or settings.timezone, as_of)
+    _write(features_table(history, served or history.settings(mapping.currency)), history, out)
+
+
+def score(
+    files: Files,
+    model: ModelPath,
+    out: OutTable,
+    as_of: AsOf = None,
+    events: Annotated[
+        Path | None, typer.Option(help="Also write all that a live run would emit, as JSON Lines.")
+    ] = None,
+    map_: Map = None,
+    set_: Set = None,
+    format_: Format = None,
+) -> None:
+    """Score every player in a log, with no servers."""
+    from playcast.cli.settings import load_settings
+    from playcast.models.model import Model
+    from playcast.offline.scoring import score_table
+
+    settings, served = load_settings(), Model.load(model)
+    mapping = settings.mapping.with_flags(map_, set_, format_)
+    history = options.load_history(files, mapping, served.settings, as_of)
+    _write(score_table(history, served), history, out)
+    if events:
+        from playcast.models.pipeline import Pipeline
+
+        _write_events(history, Pipeline(served, settings.rules), events)
+
+
+def _write(table: "pl.DataFrame", history: "History", out: Path) -> None:
+    from playcast.players.calendar import format_day
+    from playcast.telemetry.tables import write_table
+
+    write_table(table, out)
+    typer.echo(f"Wrote {table.height:,} players as of {format_day(history.last_day)} to {out}")
+
+
+def _write_events(history: "History", pipeline: "Pipeline", path: Path) -> None:
+    from playcast.offline.run import emitted
+
+    written = 0
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file, options.progress_bars() as progress:
+        task = progress.add_task("Scoring", total=history.last_day - history.first_day)
+        for day, lines in emitted(history, pipeline):
+            file.write(b"\n".join([*lines, b""]))
+            written += len(lines)
+            progress.update(task, completed=day - history.first_day)
+    typer.echo(f"Wrote {written:,} outputs to {path}")

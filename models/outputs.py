@@ -1,0 +1,131 @@
+"""What playcast emits: the schemas, and their encoding a batch at a time."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import repeat
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from playcast.players.kernel import Ints
+
+_MOST_ORDERED_EVENTS = 499_999
+_encoder = msgspec.json.Encoder()
+
+
+class Output(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    id: str = Field(description="The same on every repeat of this output.")
+    kind: str
+    model: str = Field(description="The name of the model in service.")
+    as_of: str = Field(description="ISO 8601 UTC. For a day close, that day's last second.")
+
+
+class PlayerOutput(Output):
+    player_id: str
+    order: int = Field(description="For one player and kind, a higher one is newer.")
+
+
+class ChurnScore(PlayerOutput):
+    """The chance that a player does not play in the 14 game days after the as-of day."""
+
+    kind: Literal["churn"]
+    trigger: Literal["activity", "day_close", "lapsed"]
+    churn_probability: float = Field(ge=0, le=1)
+    percentile: float = Field(ge=0, le=100, description="Among recently active players.")
+    tier: Literal["low", "medium", "high"]
+    reasons: list[str] = Field(description="What raised the risk most; empty below the high tier.")
+    disengagement_probability: float | None = Field(None, description="Where that model is served.")
+
+
+class LtvScore(PlayerOutput):
+    """A new player's value, in whole units of the reporting currency."""
+
+    kind: Literal["ltv"]
+    day: Literal[1, 3, 7] = Field(description="Of the player's life; 1 and 3 are provisional.")
+    revision: int = Field(description="0, then how many late first-week events it includes.")
+    horizon_days: int
+    ltv_observed: float = Field(description="Spend so far on days 1 to 7, less refunds.")
+    ltv_future: float = Field(ge=0, description="Expected spend from day 8 to the horizon.")
+    pay_probability: float = Field(ge=0, le=1, description="Of any spend in those days.")
+    ltv_low: float = Field(description="With ltv_high, the 80% interval if the player pays.")
+    ltv_high: float
+    percentile: float = Field(ge=0, le=100, description="Of ltv_future, among recent installs.")
+
+
+@dataclass(frozen=True, slots=True)
+class Outputs:
+    """Outputs of one kind. Each column is a list, or one value that all of them share."""
+
+    schema: type[PlayerOutput]
+    player: Ints  # indexes into the step's players
+    columns: dict[str, Any]
+
+    def __len__(self) -> int:
+        return len(self.player)
+
+    @property
+    def kind(self) -> str:
+        return str(self.columns["kind"])
+
+    def encode(self) -> list[bytes]:
+        """A JSON object for each output."""
+        return _encoder.encode_lines(self._rows()).split(b"\n")[:-1]
+
+    def dicts(self) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = msgspec.to_builtins(self._rows())
+        return rows
+
+    def _rows(self) -> list[msgspec.Struct]:
+        struct = _struct(self.schema)
+        columns = [self.columns.get(name) for name in struct.__struct_fields__]
+        spread = [each if isinstance(each, list) else repeat(each, len(self)) for each in columns]
+        return list(map(struct, *spread))
+
+
+@cache
+def _struct(schema: type[PlayerOutput]) -> type[msgspec.Struct]:
+    """The schema's fields, in a class that is built and encoded many times faster."""
+    fields = [(name, Any, None) for name in schema.model_fields]
+    return msgspec.defstruct(schema.__name__, fields, omit_defaults=True, gc=False)
+
+
+def iso_seconds(time_ms: Ints) -> list[str]:
+    """
+    >>> iso_seconds(np.array([86_399_999]))
+    ['1970-01-01T23:59:59Z']
+    """
+    seconds = (time_ms // 1000).tolist()
+    distinct = list(set(seconds))
+    texts = np.datetime_as_string(np.array(distinct, "datetime64[s]"), timezone="UTC").tolist()
+    return list(map(dict(zip(distinct, texts, strict=True)).__getitem__, seconds))
+
+
+def envelope(
+    kind: str,
+    model: str,
+    player_ids: Sequence[str],
+    as_of_ms: Ints,
+    events: Ints,
+    names: Iterable[object] | None = None,
+) -> dict[str, Any]:
+    """The columns of `PlayerOutput`, for outputs made when each player had so many `events`.
+
+    `names` tell one player's outputs of a kind apart, and complete the id. Outputs without one
+    are named by their order, and rank below a named one of the same second and events.
+    """
+    rank = np.minimum(events, _MOST_ORDERED_EVENTS) * 2 + (names is not None)
+    order = (as_of_ms // 1000 * 1_000_000 + rank).tolist()  # stays exact in a JSON double
+    names = order if names is None else names
+    return {
+        "id": [f"{kind}:{player}:{name}" for player, name in zip(player_ids, names, strict=False)],
+        "kind": kind,
+        "model": model,
+        "as_of": iso_seconds(as_of_ms),
+        "player_id": list(player_ids),
+        "order": order,
+    }

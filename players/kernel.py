@@ -1,0 +1,62 @@
+"""How kernels are compiled, and the array types that they share."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from playcast.telemetry import events
+
+Ints = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float64]
+Features = NDArray[np.float32]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _cache_folder() -> str:
+    # numba notices a change only in a kernel's own file, not in the kernels that it calls,
+    # so the folder is named for all of the shared source.
+    sources = [Path(events.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    folder = Path(numba.config.CACHE_DIR or cache, "playcast", "kernels", digest)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:  # a service account may have no home to write to
+        return tempfile.mkdtemp(prefix="playcast-kernels-")
+    return str(folder)
+
+
+_CACHE_FOLDER = _cache_folder()
+
+
+def kernel(function: Function, **options: bool) -> Function:
+    """Compile on first call, keep the result on disk, and run without the GIL."""
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
+    try:
+        jit = numba.njit(
+            cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
+        )
+        return cast(Function, jit(function))
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def leaf(function: Function) -> Function:
+    """A kernel that allocates and returns no array, and so need not count references."""
+    return kernel(function, _nrt=False)
+
+
+def inner(function: Function) -> Function:
+    """A leaf that only other kernels call. It compiles fastest, but Python must not call it."""
+    jit = numba.njit(
+        error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False
+    )
+    return cast(Function, jit(function))

@@ -1,0 +1,64 @@
+"""What scores and decisions remember of a player, and what they are told of the state."""
+
+import numpy as np
+
+from playcast.players import state as s
+from playcast.players.game import Game, install_day, missed_days
+from playcast.players.kernel import Ints, inner
+from playcast.telemetry.events import PROFILE
+
+# Stored by position, with zero for "nothing yet": add fields only at the end.
+STATUS_FIELDS = (
+    "closed_day",  # the last day closed for this player
+    "lapsed",  # the lapsed score is out
+    "served",  # recent day-close scores: see `models/step.py`
+    "ltv_day",  # of the last LTV event
+    "ltv_revision",
+    # The last prediction, in ten-thousandths.
+    "ltv_future",
+    "ltv_pay_probability",
+    "ltv_low",
+    "ltv_high",
+    "ltv_percentile",
+    "awake_until",  # a lapsed player still gets day closes up to this day
+)
+STATUS = np.dtype([(name, np.int64) for name in STATUS_FIELDS])
+STATUS_WIDTH = len(STATUS_FIELDS)
+CLOSED_DAY, LAPSED, LTV_DAY, LTV_REVISION = map(
+    STATUS_FIELDS.index, ("closed_day", "lapsed", "ltv_day", "ltv_revision")
+)
+
+_PROFILE_FIELDS = len(PROFILE)
+FACTS = np.dtype(
+    [
+        ("events", np.int64),
+        ("first_day", np.int64),
+        ("install_day", np.int64),  # NO_DAY where the player's age is unknown
+        ("last_ms", np.int64),
+        ("last_day", np.int64),
+        ("missed_days", np.int64),
+        ("purchases", np.int64),
+        ("spend_micros", np.int64),
+        ("week_spend_micros", np.int64),
+        ("last_purchase_day", np.int64),
+        # Unlike the rest, this counts events of days after the one described.
+        ("newest_purchase_day", np.int64),
+        ("profile", np.int64, (_PROFILE_FIELDS,)),
+    ]
+)
+
+
+@inner
+def write_facts(game: Game, state: Ints, day: int, facts: np.void) -> None:
+    facts["events"] = state[s.SEEN]
+    facts["first_day"] = state[s.FIRST_DAY]
+    facts["install_day"] = install_day(game, state)
+    facts["last_ms"] = state[s.LAST_MS]
+    facts["last_day"] = state[s.LAST_DAY]
+    facts["missed_days"] = missed_days(game, state, day)
+    facts["purchases"] = state[s.LIFETIME + s.PURCHASES]
+    facts["spend_micros"] = state[s.LIFETIME + s.SPEND_MICROS]
+    facts["week_spend_micros"] = state[s.WEEK_SPEND_MICROS]
+    facts["last_purchase_day"] = facts["newest_purchase_day"] = state[s.LAST_PURCHASE_DAY]
+    for field in range(_PROFILE_FIELDS):
+        facts["profile"][field] = state[s.TEXTS + field]
