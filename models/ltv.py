@@ -13,6 +13,8 @@ from playcast.models.ltv_inputs import Encoder, Inputs, Profile
 from playcast.models.ltv_scorers import Curve, Floats, Member
 from playcast.players.kernel import kernel
 
+# What `--ltv-model` may name.
+METHODS = ("auto", "blend", "trees", "ziln", "mlp-smote", "multiplier")
 # The closes at which a value is emitted. The last is final, the others provisional.
 DAYS = (1, 3, 7)
 FINAL_DAY = DAYS[-1]
@@ -55,7 +57,7 @@ class Interval(NamedTuple):
 class Stage:
     """What predicts at the close of one day: the mean of its members."""
 
-    kind: str
+    method: str
     encoder: Encoder
     members: tuple[Member, ...]
     # The most that a player was seen to spend. No expectation exceeds it.
@@ -88,7 +90,7 @@ class Stage:
         return below / len(self.reference), up_to / len(self.reference)
 
     def to_stored(self) -> Stored:
-        values = {name: getattr(self, name) for name in ("kind", "ceiling", "interval", "early")}
+        values = {name: vars(self)[name] for name in ("method", "ceiling", "interval", "early")}
         members = {str(at): member.to_stored() for at, member in enumerate(self.members)}
         parts = {"encoder": self.encoder.to_stored(), "members": Stored(parts=members)}
         return Stored(values, {"reference": self.reference}, parts)
@@ -96,7 +98,7 @@ class Stage:
     @classmethod
     def from_stored(cls, stored: Stored) -> Self:
         return cls(
-            stored.values["kind"],
+            stored.values["method"],
             Encoder.from_stored(stored.parts["encoder"]),
             tuple(map(Member.from_stored, stored.parts["members"].parts.values())),
             stored.values["ceiling"],
@@ -116,9 +118,9 @@ class LtvModel:
     total_error: float
 
     @property
-    def kind(self) -> str:
+    def method(self) -> str:
         """What makes the day-7 prediction, as `--ltv-model` names it."""
-        return self.stages[FINAL_DAY].kind
+        return self.stages[FINAL_DAY].method
 
     def predict(
         self, day: int, features: NDArray[np.float32], profiles: Sequence[Profile]

@@ -1,0 +1,92 @@
+"""Cross-fits the candidate scorers for one day.
+
+Every player is scored by a copy of the scorer that never learnt from that player. So selection
+and recalibration rest on all the payers rather than on one slice of them, and the copies are
+served together, which steadies them further.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from playcast.models.ltv_inputs import Inputs
+from playcast.models.ltv_scorers import Scorer, Scores
+from playcast.offline.ltv.examples import Examples, Players, deal, fit_encoder
+from playcast.offline.ltv.labels import Labels
+from playcast.offline.ltv.measures import gini
+from playcast.offline.ltv.smote import AMOUNTS
+
+FOLDS = 3
+
+# Learns from the first examples, and stops when it no longer improves on the second.
+Learner = Callable[[Examples, Examples, np.random.Generator], Scorer]
+
+
+class CrossFit(NamedTuple):
+    """A scorer for each fold, and each player's scores from one that did not learn from them."""
+
+    scorers: list[Scorer]
+    scores: Scores
+
+
+class Contest:
+    """Each candidate is trained when first asked for. `held_out` players teach none of them.
+
+    Every player must have a known label.
+    """
+
+    def __init__(self, players: Players, labels: Labels, held_out: NDArray[np.bool_]) -> None:
+        self.players, self.labels, self.held_out = players, labels, held_out
+        self.encoder = fit_encoder(players.take(~held_out))
+        self.inputs = players.encode(self.encoder)
+        self.smote_amount: float | None = None
+        self._fits: dict[str, CrossFit] = {}
+        self._fold = np.empty(len(held_out), np.intp)
+        for group in (held_out, ~held_out & labels.mature, ~held_out & ~labels.mature):
+            self._fold[group] = deal(labels.longest[group], FOLDS, np.random.default_rng(0))
+
+    def fit(self, method: str) -> CrossFit:
+        if method not in self._fits:
+            self._fits[method] = self._cross_fit(self._learner(method))
+        return self._fits[method]
+
+    def _cross_fit(self, learner: Learner) -> CrossFit:
+        scorers, scores = [], np.empty((2, len(self._fold)))
+        for fold in range(FOLDS):
+            unseen = self._fold == fold
+            checked = unseen[~self.held_out]
+            train, check = self._examples.take(~checked), self._examples.take(checked)
+            scorers.append(learner(train, check, np.random.default_rng(fold)))
+            inputs = Inputs(self.inputs.matrix[unseen], self.inputs.spend[unseen])
+            scores[:, unseen] = scorers[-1].score(inputs)
+        return CrossFit(scorers, Scores(*scores))
+
+    @cached_property
+    def _examples(self) -> Examples:
+        taught = ~self.held_out
+        return Examples.of(
+            self.players.take(taught), self.labels.take(taught).tamed(), self.encoder
+        )
+
+    def _learner(self, method: str) -> Learner:
+        # Each library takes seconds to import, and the baseline needs neither.
+        if method == "trees":
+            from playcast.offline.ltv.boosting import fit_trees
+
+            return fit_trees
+        from playcast.offline.ltv.nets import fit_mlp, fit_ziln
+
+        return fit_ziln if method == "ziln" else partial(self._fit_with_smote, fit_mlp)
+
+    def _fit_with_smote(
+        self, learner: Learner, train: Examples, check: Examples, random: np.random.Generator
+    ) -> Scorer:
+        """The first fold tries every amount. Order decides, since amounts are recalibrated."""
+        amounts = AMOUNTS if self.smote_amount is None else (self.smote_amount,)
+        tried = {size: learner(train.with_smote(size, random), check, random) for size in amounts}
+        order = {size: gini(check.spend, tried[size].score(check.inputs).value) for size in amounts}
+        self.smote_amount = max(amounts, key=order.__getitem__)
+        return tried[self.smote_amount]

@@ -1,0 +1,111 @@
+"""Players as a learner sees them: features, the spend that followed, and over how long."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from playcast.models.ltv_inputs import COLUMN, Encoder, Inputs
+from playcast.models.ltv_scorers import Floats
+from playcast.offline.ltv.labels import Index, Labels, outlier_limit
+from playcast.offline.ltv.smote import smote
+from playcast.players.ltv_features import LTV_FEATURES
+
+SPEND_FEATURE = LTV_FEATURES.index("spend_total")
+# A profile value gets a flag when it is among the commonest of its field, and not rare.
+_MOST_LEVELS, _LEAST_PLAYERS_A_LEVEL = 20, 50
+
+
+@dataclass(frozen=True, eq=False)
+class Players:
+    """`profiles` is an array of strings, with a column for each profile field."""
+
+    features: NDArray[np.float32]
+    profiles: NDArray[np.object_]
+
+    @classmethod
+    def join(cls, parts: list["Players"]) -> "Players":
+        features = np.concatenate([part.features for part in parts], dtype=np.float32)
+        return cls(features, np.concatenate([part.profiles for part in parts]))
+
+    def take(self, chosen: Index) -> "Players":
+        return Players(self.features[chosen], self.profiles[chosen])
+
+    def encode(self, encoder: Encoder) -> Inputs:
+        return encoder.encode(self.features, self.profiles.tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Each player teaches by the longest horizon observed, which the learner gets as an input."""
+
+    players: Players
+    encoder: Encoder
+    # Not negative.
+    spend: Floats
+    # The log of the share of the model's horizon that `spend` covers.
+    log_reach: Floats
+
+    @classmethod
+    def of(cls, players: Players, labels: Labels, encoder: Encoder) -> "Examples":
+        """Every player must have a known label."""
+        log_reach = np.log(np.array(labels.horizons) / labels.horizons[-1])[labels.reach]
+        return cls(players, encoder, labels.longest.clip(0), log_reach)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        inputs = self.players.encode(self.encoder)
+        inputs.matrix[:, -1] = self.log_reach
+        return inputs
+
+    @property
+    def paid(self) -> NDArray[np.bool_]:
+        return self.spend > 0
+
+    def take(self, chosen: Index) -> "Examples":
+        columns = self.spend[chosen], self.log_reach[chosen]
+        return Examples(self.players.take(chosen), self.encoder, *columns)
+
+    def with_smote(self, amount: float, random: np.random.Generator) -> "Examples":
+        """These players, then synthetic payers made from them alone."""
+        features, profiles = self.players.features, self.players.profiles
+        numeric = np.column_stack([features, self.log_reach.astype(np.float32)])
+        made = smote(numeric, profiles, self.spend, amount, random)
+        synthetic = Players(made.numeric[:, :-1].astype(np.float32), profiles[made.origin])
+        return Examples(
+            Players.join([self.players, synthetic]),
+            self.encoder,
+            np.append(self.spend, made.target),
+            np.append(self.log_reach, made.numeric[:, -1]),
+        )
+
+
+def fit_encoder(players: Players) -> Encoder:
+    features = players.features
+    least, most = features.min(axis=0), features.max(axis=0)
+    varying = np.flatnonzero(most > least)
+    logged = np.copysign(np.log1p(np.abs(features[:, varying])), features[:, varying])
+    # A feature that is nearly always zero would otherwise reach dozens of deviations.
+    spread = np.maximum(logged.std(axis=0, dtype=np.float64), np.ptp(logged, axis=0) / 6)
+    columns = np.zeros(len(varying), COLUMN)
+    columns["feature"], columns["least"], columns["most"] = varying, least[varying], most[varying]
+    columns["centre"], columns["spread"] = logged.mean(axis=0, dtype=np.float64), spread.clip(1e-6)
+    levels = [_common_levels(values) for values in players.profiles.T]
+    most_spend = outlier_limit(features[:, SPEND_FEATURE].astype(np.float64))
+    return Encoder(columns, levels, features.shape[1], SPEND_FEATURE, most_spend)
+
+
+def deal(spend: Floats, folds: int, random: np.random.Generator) -> NDArray[np.intp]:
+    """A fold for each player, dealt in order of spend so that all get their share of whales."""
+    order = np.lexsort([random.random(len(spend)), -spend])
+    hands = random.permuted(np.tile(np.arange(folds), (-(-len(spend) // folds), 1)), axis=1)
+    fold = np.empty(len(spend), np.intp)
+    fold[order] = hands.ravel()[: len(spend)]
+    return fold
+
+
+def _common_levels(values: NDArray[np.object_]) -> list[str]:
+    common = Counter(values.tolist()).most_common(_MOST_LEVELS)
+    return sorted(level for level, count in common if _LEAST_PLAYERS_A_LEVEL <= count < len(values))

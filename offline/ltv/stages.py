@@ -1,0 +1,106 @@
+"""Recalibrates one day's candidates on real players, picks one, and makes it servable."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from playcast.models.ltv import Stage
+from playcast.models.ltv_inputs import Inputs
+from playcast.models.ltv_scorers import Curve, Floats, Member, Scores
+from playcast.offline.ltv import calibration, measures
+from playcast.offline.ltv.contest import Contest, CrossFit
+
+BASELINE, BLEND, MLP_SMOTE = "multiplier", "blend", "mlp-smote"
+BLENDED = ("trees", "ziln")
+
+
+class Candidates:
+    """The scorers of a contest, as the players in `rows` recalibrate them."""
+
+    def __init__(self, contest: Contest, rows: NDArray[np.bool_]) -> None:
+        self._contest, self._rows = contest, rows
+        self._labels = contest.labels.take(rows).tamed()
+        self._so_far = contest.inputs.spend[rows]
+        self._ceiling = float(self._labels.longest.max())
+        self._recalibrated: dict[str, tuple[list[Member], Floats, Floats]] = {}
+
+    def choose(self, methods: Sequence[str]) -> str:
+        """The best of `methods`, which include the blend, or else the baseline.
+
+        A lead within the noise is luck. So the blend, the steadiest, stays unless another is
+        clearly better, and whichever that leaves must be clearly better than the baseline.
+        """
+        actual = self._labels.final[self._labels.mature]
+        future = {
+            name: self._expected(name)[1][self._labels.mature] for name in (*methods, BASELINE)
+        }
+        loss = {name: measures.deviances(actual, values) for name, values in future.items()}
+        best = min(methods, key=lambda name: loss[name].mean())
+        best = best if _leads(loss[best], loss[BLEND], errors=2) else BLEND
+        ranks_worse = measures.gini(actual, future[best]) < measures.gini(actual, future[BASELINE])
+        return BASELINE if ranks_worse or not _leads(loss[best], loss[BASELINE], errors=1) else best
+
+    def deviance(self, method: str) -> float:
+        mature = self._labels.mature
+        return measures.deviance(self._labels.final[mature], self._expected(method)[1][mature])
+
+    def total_error(self, method: str) -> float:
+        """The relative standard error of the level, counting mature players only."""
+        mature = self._labels.mature
+        actual, future = self._labels.final[mature], self._expected(method)[1][mature]
+        return float(np.linalg.norm(actual - future) / actual.clip(0).sum())
+
+    def plain_multiple(self) -> float:
+        """The constant that turns everybody's spend so far into the right total."""
+        return calibration.level(self._so_far, self._labels)
+
+    def stage(self, method: str) -> Stage:
+        """All but its `reference`, which needs players to rank against."""
+        chance, future = self._expected(method)
+        amount = np.minimum(future / chance, self._ceiling)
+        paid = self._labels.final > 0
+        first = self._labels.up_to(self._labels.horizons[0])
+        return Stage(
+            method,
+            self._contest.encoder,
+            tuple(member for part in _parts(method) for member in self._part(part)[0]),
+            self._ceiling,
+            calibration.fit_interval(amount[paid], self._so_far[paid], self._labels.final[paid]),
+            Curve(calibration.level(future[first.mature], first.take(first.mature))),
+            np.zeros(1),
+        )
+
+    def _expected(self, method: str) -> tuple[Floats, Floats]:
+        """Each player's chance of paying and expected spend, by scorers that never saw them."""
+        _, chances, futures = zip(*map(self._part, _parts(method)), strict=True)
+        return np.mean(chances, axis=0), np.minimum(futures, self._ceiling).mean(axis=0)
+
+    def _part(self, method: str) -> tuple[list[Member], Floats, Floats]:
+        if method not in self._recalibrated:
+            labels, (scorers, scores) = self._labels, self._fit(method)
+            paid = labels.final[labels.mature] > 0
+            odds = calibration.fit_odds(scores.pay[labels.mature], paid)
+            shape = Curve() if method == BASELINE else calibration.fit_shape(scores.value, labels)
+            curve = shape._replace(scale=calibration.level(shape.apply(scores.value), labels))
+            members = [Member(scorer, odds, curve) for scorer in scorers]
+            self._recalibrated[method] = (members, *members[0].recalibrate(scores))
+        return self._recalibrated[method]
+
+    def _fit(self, method: str) -> CrossFit:
+        if method == BASELINE:
+            # Two averages cannot overfit enough to need folds.
+            scorer = calibration.fit_multiplier(self._so_far, self._labels)
+            return CrossFit([scorer], scorer.score(Inputs(np.empty(0, np.float32), self._so_far)))
+        scorers, scores = self._contest.fit(method)
+        return CrossFit(scorers, Scores(scores.pay[self._rows], scores.value[self._rows]))
+
+
+def _parts(method: str) -> tuple[str, ...]:
+    return BLENDED if method == BLEND else (method,)
+
+
+def _leads(loss: Floats, rival: Floats, errors: float) -> bool:
+    """Whether `loss` is lower by more than so many standard errors of the paired difference."""
+    gain = rival - loss
+    return bool(gain.mean() > errors * gain.std() / np.sqrt(len(gain)) + 1e-9)

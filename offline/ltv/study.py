@@ -1,0 +1,91 @@
+"""The study of Sifa et al. on a log, by ten folds, with playcast's own models beside theirs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from playcast.models.ltv import FINAL_DAY
+from playcast.models.ltv_scorers import Floats
+from playcast.offline.history import History
+from playcast.offline.ltv.cohorts import Cohorts, supported_cohorts
+from playcast.offline.ltv.contest import Contest
+from playcast.offline.ltv.examples import Examples, deal, fit_encoder
+from playcast.offline.ltv.fitting import AUTO, entrants, run_trial
+from playcast.offline.ltv.report import PLAIN_MULTIPLIER, TITLES
+from playcast.offline.ltv.study_report import DEFAULT, Study, study_findings
+from playcast.offline.report.content import Findings, NotEnoughData
+from playcast.players.settings import FeatureSettings
+
+FOLDS = 10
+SAMPLE_PLAYERS = 30_000
+_LEAST_PAYERS = 3 * FOLDS
+
+
+def compare_ltv(
+    history: History,
+    settings: FeatureSettings,
+    horizon_days: int | None = None,
+    full: bool = False,
+    progress: Callable[[str], None] = lambda step: None,
+) -> Findings:
+    """Raises `NotEnoughData`, saying what is missing, where the log cannot support the study."""
+    progress("LTV study: first weeks and labels")
+    cohorts = supported_cohorts(history, settings, horizon_days, (FINAL_DAY,))
+    mature = np.flatnonzero(cohorts.labels.mature)
+    drawn = np.random.default_rng(0).permutation(mature)[: None if full else SAMPLE_PLAYERS]
+    study = run_study(cohorts.take(np.sort(drawn)), FOLDS, progress)
+    return study_findings(study, eligible_players=round(len(mature) / cohorts.sampled_share))
+
+
+def run_study(cohorts: Cohorts, folds: int, progress: Callable[[str], None]) -> Study:
+    """Every player must have the whole horizon observed."""
+    labels = cohorts.labels
+    if labels.payers < _LEAST_PAYERS:
+        raise NotEnoughData(
+            f"needs {_LEAST_PAYERS} players who paid on days 8 to {labels.horizons[-1]} to fill "
+            f"{FOLDS} folds, and has {labels.payers}; add history, shorten --ltv-horizon or, on a "
+            "large game, use --full"
+        )
+    fold = deal(labels.final, folds, np.random.default_rng(0))
+    predicted: dict[str, Floats] = defaultdict(lambda: np.zeros(len(fold)))
+    study = Study(cohorts, fold, predicted, defaultdict(Counter), defaultdict(float))
+    for at in range(folds):
+        progress(f"LTV study: fold {at + 1} of {folds}")
+        _run_published(study, at, folds)
+        _run_own(study, at)
+    return study
+
+
+def _run_published(study: Study, at: int, folds: int) -> None:
+    """The next fold stops the networks and picks the amount of SMOTE; the rest train."""
+    from playcast.offline.ltv.published import MODELS, fit_published, fit_with_smote  # slow
+
+    players, random = study.cohorts.by_day[FINAL_DAY], np.random.default_rng(at)
+    tested, checked = study.fold == at, study.fold == (at + 1) % folds
+    everyone = Examples.of(players, study.cohorts.labels, fit_encoder(players.take(~tested)))
+    train, check, test = (everyone.take(rows) for rows in (~tested & ~checked, checked, tested))
+    for model in MODELS:
+        study.predicted[model][tested] = fit_published(model, train, check, random).predict(test)
+    for model in MODELS:
+        regressor, amount = fit_with_smote(model, train, check, random)
+        study.predicted[f"{model}+SMOTE"][tested] = regressor.predict(test)
+        study.smote_amounts[model][amount] += 1
+        for feature, share in (regressor.importance or {}).items():
+            study.importance[feature] += share / folds
+
+
+def _run_own(study: Study, at: int) -> None:
+    players, labels, tested = (
+        study.cohorts.by_day[FINAL_DAY],
+        study.cohorts.labels,
+        study.fold == at,
+    )
+    methods = entrants(AUTO, FINAL_DAY, labels.take(~tested).payers)
+    trial = run_trial(Contest(players, labels, tested), methods, players.take(tested))
+    study.predicted[PLAIN_MULTIPLIER][tested] = trial.plain_multiplier
+    study.predicted[DEFAULT][tested] = trial.held_out[trial.chosen].future
+    # A candidate is shown only if every fold has the payers to train it.
+    fewest = min(labels.take(study.fold != other).payers for other in np.unique(study.fold))
+    for method in entrants(AUTO, FINAL_DAY, fewest):
+        study.predicted[TITLES[method]][tested] = trial.held_out[method].future
