@@ -14,6 +14,7 @@ from playcast.offline.simulator.population import NEVER, Population, populate
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.events import MEASURES, PROFILE
 from playcast.telemetry.frames import SCHEMA
+from playcast.telemetry.schema import NOT_PLAY_TYPES
 
 # Fixed, so that a seed gives the same file on any day.
 LAST_DAY = (date(2025, 12, 31) - date(1970, 1, 1)).days
@@ -129,7 +130,7 @@ def _frame(rows: NDArray[np.void], profiles: pl.DataFrame, seed: int, serial: in
         *(pl.lit(profiles[name]).gather(pl.when(sent_on[name]).then(player)) for name in PROFILE),
         player_id=player_id,
         type=pl.lit(pl.Series(TYPES)).gather(kind),
-        play=kind != behaviour.REFUND,
+        play=~kind.is_in([TYPES.index(name) for name in NOT_PLAY_TYPES]),
         event_id=f"e{seed}-" + pl.int_range(serial, serial + len(rows)).cast(pl.String),
         transaction_id=pl.when(paid).then(player_id) + "-" + pl.col("transaction").cast(pl.String),
         amount_micros=pl.when(paid | (kind == behaviour.AD_REVENUE)).then("amount_micros"),
