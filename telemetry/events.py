@@ -81,5 +81,22 @@ class Events:
             [self.texts[i] for i in texts.tolist()],
         )
 
+    def followed_by(self, other: "Events") -> "Events":
+        """These rows and then the other's."""
+        rows = other.rows.copy()
+        players, player_codes = _joined(self.players, other.players)
+        texts, text_codes = _joined(self.texts, other.texts)
+        rows["player"] = player_codes[rows["player"]]
+        for name in _TEXT_FIELDS:
+            rows[name] = text_codes[rows[name]]
+        return Events(np.concatenate([self.rows, rows], dtype=EVENT), players, texts)
+
+
+def _joined(first: list[str], second: list[str]) -> tuple[list[str], NDArray[np.int32]]:
+    """The names in either list, and where each of the second's is among them."""
+    places = dict(zip(first, range(len(first)), strict=True))
+    codes = [places.setdefault(name, len(places)) for name in second]
+    return list(places), np.array(codes, np.int32)
+
 
 _TEXT_FIELDS = ("action", "level_type", "profile")

@@ -1,0 +1,120 @@
+"""Columns as people write them, read as text, numbers and flags.
+
+A number that is absent comes back null. One that cannot be read comes back NaN, and one that
+could be read in two ways comes back infinite.
+"""
+
+import math
+
+import polars as pl
+
+from playcast.telemetry.schema import BLANKS
+
+UNREADABLE = math.nan
+AMBIGUOUS = math.inf
+# The decimal mark of a file in which even 1.234 is in doubt.
+EITHER_MARK = "?"
+
+_TRUE = ("true", "t", "yes", "y", "won", "win", "wahr", "vrai", "verdadero")
+_FALSE = ("false", "f", "no", "n", "lost", "loss", "lose", "falsch", "faux", "falso")
+_WORDS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
+_TWO_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_WITH_POINT = r"^[-+]?(\d*|\d{1,3}(,\d{2,3})*,\d{3})(\.\d*)?([eE][-+]?\d+)?$"
+_WITH_COMMA = r"^[-+]?(\d*|\d{1,3}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?$"
+_SYMBOLS = {"€": "EUR", "£": "GBP", "₹": "INR", "₩": "KRW", "₽": "RUB", "R$": "BRL", "¥": "¥"}
+
+
+def as_text(column: pl.Series, blanks: frozenset[str] = BLANKS) -> pl.Series:
+    """Trimmed text, null where the cell is blank. A whole float loses its `.0`."""
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if column.dtype == pl.Duration:
+        return as_text(as_number(column, "."))
+    if column.dtype == pl.Binary:
+        return column.bin.encode("hex")
+    if column.dtype.is_integer():
+        return column.cast(pl.String)
+    text = column.cast(pl.String).str.strip_chars()
+    blank = text.is_in(list(blanks))
+    return text.set(blank, None) if blank.any() else text
+
+
+def as_number(column: pl.Series, decimal: str | None) -> pl.Series:
+    """Floats. With no `decimal` mark given, each value has to show its own."""
+    if column.dtype == pl.Duration:
+        return column.dt.total_microseconds() / 1e6
+    if column.dtype == pl.Float32:
+        column = column.cast(pl.String).cast(pl.Float64)  # 9.99, and not 9.989999771
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        return _finite(column.cast(pl.Float64).fill_nan(None))
+    text = column if column.dtype == pl.String else as_text(column)
+    if decimal in (None, "."):
+        plain = text.cast(pl.Float64, strict=False)
+        if plain.null_count() == text.null_count():
+            return _finite(plain)
+    distinct = text.drop_nulls().unique()
+    numbers = _written(as_text(distinct, BLANKS | {"-"}), decimal)
+    return text.replace_strict(distinct, numbers, default=None, return_dtype=pl.Float64)
+
+
+def as_flag(column: pl.Series) -> pl.Series:
+    """1 for true and 0 for false."""
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        return as_number(column, ".")
+    distinct = column.cast(pl.String).drop_nulls().unique()
+    flags = as_number(as_text(distinct).str.to_lowercase().replace(_WORDS), None)
+    return column.cast(pl.String).replace_strict(
+        distinct, flags, default=None, return_dtype=pl.Float64
+    )
+
+
+def currency_of_symbol(amounts: pl.Series) -> pl.Series:
+    """The currency that `€4.99` names. A bare `$` is shared by too many to name one."""
+    symbols = amounts.cast(pl.String).str.extract(r"(R\$|[\p{Sc}&&[^$]])")
+    return symbols.replace(_SYMBOLS)
+
+
+def decimal_marks(text: pl.Series) -> set[str]:
+    """The decimal marks that values such as `9,99` or `1,234.5` prove."""
+    bare = text.to_frame("x").select(_bare(pl.col("x"))).to_series()
+    bare = bare.filter(~bare.str.contains(_TWO_WAY))
+    point, comma = bare.str.contains(_WITH_POINT), bare.str.contains(_WITH_COMMA)
+    return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
+
+
+def _finite(numbers: pl.Series) -> pl.Series:
+    infinite = numbers.is_infinite()
+    return numbers.set(infinite, UNREADABLE) if infinite.any() else numbers
+
+
+def _bare(text: pl.Expr) -> pl.Expr:
+    """Without currency signs and spacing, and with an accountant's brackets as a minus."""
+    return (
+        text.str.replace_all(r"(?:US|R)\$|\p{Sc}", "")
+        .str.strip_chars()
+        .str.replace_all(r"[\s'\u2019](\d{3})", "${1}")
+        .str.replace(r"^\((.*)\)$", "-${1}")
+        .str.replace("\u2212", "-", literal=True)
+    )
+
+
+def _written(text: pl.Series, decimal: str | None) -> pl.Series:
+    bare = pl.col("x")
+    point = pl.when(bare.str.contains(_WITH_POINT)).then(bare.str.replace_all(",", ""))
+    comma = pl.when(bare.str.contains(_WITH_COMMA)).then(
+        bare.str.replace_all(".", "", literal=True).str.replace(",", ".")
+    )
+    readings = (comma, point) if decimal == "," else (point, comma)
+    number = pl.coalesce(readings).cast(pl.Float64, strict=False)
+    doubtful = bare.str.contains(_TWO_WAY) & (
+        bare.str.contains(",") if decimal is None else pl.lit(decimal == EITHER_MARK)
+    )
+    value = (
+        pl.when(doubtful)
+        .then(AMBIGUOUS)
+        .when(number.is_finite())
+        .then(number)
+        .when(bare.is_not_null())
+        .then(UNREADABLE)
+    )
+    return text.to_frame("x").select(_bare(bare)).select(value).to_series()

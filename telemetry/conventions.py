@@ -1,0 +1,69 @@
+"""A file's date order and decimal mark, taken from the values in it that leave no doubt."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from threading import Lock
+
+import polars as pl
+
+from playcast.telemetry.cells import EITHER_MARK, decimal_marks
+from playcast.telemetry.errors import PlaycastError
+from playcast.telemetry.events import MEASURES
+from playcast.telemetry.readers import CsvReader, Reader
+from playcast.telemetry.tally import Tally
+from playcast.telemetry.times import date_orders
+from playcast.telemetry.validation import NO_UNIT, TWO_WAY_DATE, TWO_WAY_NUMBER
+
+_ADVICE = {
+    TWO_WAY_DATE: "--set date_order=day_first",
+    TWO_WAY_NUMBER: "--set decimal=,",
+    NO_UNIT: "--set amount_unit=cents",
+}
+
+
+class Conventions:
+    """Reads a table's chunks, searching the table for evidence only once a value is in doubt."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._plan = reader.plan
+        self._lock = Lock()
+        self._separator = reader.dialect.separator if isinstance(reader, CsvReader) else ","
+        if self._separator != "," and not self._plan.decimal:
+            self._plan = replace(self._plan, decimal=EITHER_MARK)
+
+    def read(self, chunk: object, now_ms: int) -> tuple[pl.DataFrame, Tally]:
+        frame, tally = self._reader.read(chunk, self._plan, now_ms)
+        # A row gives only its first reason, so settling one doubt can uncover the other.
+        for reason, settle in ((TWO_WAY_DATE, self._dates), (TWO_WAY_NUMBER, self._numbers)):
+            if reason in tally.reasons:
+                with self._lock:
+                    settle()
+                frame, tally = self._reader.read(chunk, self._plan, now_ms)
+        for reason, flag in _ADVICE.items():
+            if reason in tally.reasons:
+                raise PlaycastError(f"{tally.describe(reason)}, for example with {flag}")
+        return frame, tally
+
+    def _dates(self) -> None:
+        if not self._plan.date_order and len(orders := self._proved(["time"], date_orders)) == 1:
+            self._plan = replace(self._plan, date_order=orders.pop())
+
+    def _numbers(self) -> None:
+        if self._plan.decimal not in (None, EITHER_MARK):
+            return
+        marks = self._proved(["amount", "amount_usd", *MEASURES], decimal_marks)
+        if len(marks) == 1:
+            self._plan = replace(self._plan, decimal=marks.pop())
+        elif not marks and self._separator != ";":
+            # Semicolons are the sign of a decimal comma. Elsewhere 1.234 means what it says.
+            self._plan = replace(self._plan, decimal=None)
+
+    def _proved(self, fields: Sequence[str], evidence: Callable[[pl.Series], set[str]]) -> set[str]:
+        paths = {path for field in fields for path in self._plan.paths_of(field)}
+        for chunk in self._reader.chunks():
+            columns = self._reader.columns(chunk)
+            texts = [columns[p] for p in paths & columns.keys() if columns[p].dtype == pl.String]
+            if proved := set().union(*(evidence(t.unique().str.strip_chars()) for t in texts)):
+                return proved
+        return set()

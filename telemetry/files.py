@@ -1,0 +1,151 @@
+"""Files in, event frames out, in bounded memory and with every rejected row accounted for."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from playcast.telemetry.conventions import Conventions
+from playcast.telemetry.errors import PlaycastError
+from playcast.telemetry.frames import SCHEMA
+from playcast.telemetry.mapping import Mapping
+from playcast.telemetry.plan import Plan
+from playcast.telemetry.readers import FrameReader, Reader, reader_of
+from playcast.telemetry.schema import REQUIRED
+from playcast.telemetry.sources import DAMAGED, find_files, sources_in
+from playcast.telemetry.suggest import advice
+from playcast.telemetry.tally import Tally
+
+_MAX_THREADS = 4
+# After this many rejects, a table that is mostly rejected is not read to its end.
+_ENOUGH_REJECTS = 1_000_000
+
+
+class Reading:
+    """Iterate for the event frames, in file order; `tally` and `summary` then account for them."""
+
+    def __init__(self, readers: Callable[[], Iterable[Reader]], now_ms: int | None) -> None:
+        self.readers = readers
+        self.tally = Tally()
+        self._now_ms = time.time_ns() // 1_000_000 if now_ms is None else now_ms
+
+    @property
+    def rejected(self) -> int:
+        return self.tally.rejected
+
+    def summary(self) -> str:
+        return self.tally.summary()
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        self.tally = Tally()
+        unseen: dict[str, list[str]] | None = None
+        for reader in self.readers():
+            yield from self.frames_of(reader)
+            absent = _absent_columns(reader)
+            unseen = absent if unseen is None else {f: p for f, p in unseen.items() if f in absent}
+        for field, paths in (unseen or {}).items():
+            raise PlaycastError(f"{field} is mapped to {paths[0]!r}, but no file has that column")
+        if not self.tally.events:
+            raise PlaycastError(f"there are no events to read. {self.summary()}")
+
+    def frames_of(self, reader: Reader) -> Iterator[pl.DataFrame]:
+        """One table's events. Raises if it lacks a required column or is mostly rejected."""
+        own = Tally()
+        with _naming_damage(reader.name):
+            _check_columns(reader)
+            for frame, tally in self._read(reader):
+                own.add(tally)
+                self.tally.add(tally)
+                if own.rejected > max(_ENOUGH_REJECTS, 10 * own.events):
+                    break
+                if frame.height:
+                    yield frame
+            if own.rejected > own.events + own.left_out:
+                raise PlaycastError(_mostly_rejected(reader, own))
+
+    def collect(self) -> pl.DataFrame:
+        """Every event in one frame."""
+        return pl.concat([SCHEMA.to_frame(), *self])
+
+    def _read(self, reader: Reader) -> Iterator[tuple[pl.DataFrame, Tally]]:
+        conventions = Conventions(reader)
+        threads = min(pl.thread_pool_size(), _MAX_THREADS)
+        pending: deque[Future[tuple[pl.DataFrame, Tally]]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for chunk in reader.chunks():
+                pending.append(pool.submit(conventions.read, chunk, self._now_ms))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+
+def read_files(
+    paths: Sequence[Path | str], mapping: Mapping | None = None, now_ms: int | None = None
+) -> Reading:
+    """Read files, folders and globs. Events over 24 hours after `now_ms` are rejected."""
+    files = find_files(paths)
+    return Reading(
+        lambda: (r for path in files for r in _readers(path, mapping or Mapping())), now_ms
+    )
+
+
+def read_frame(
+    frame: pl.DataFrame, mapping: Mapping | None = None, now_ms: int | None = None
+) -> Reading:
+    """Read a table that is already in memory, by the same rules as a file."""
+    reader = FrameReader("the frame", frame.lazy(), Plan.of(mapping or Mapping()))
+    return Reading(lambda: [reader], now_ms)
+
+
+def _readers(path: Path, mapping: Mapping) -> list[Reader]:
+    with _naming_damage(str(path)):
+        sources = list(sources_in(path))
+        readers = [reader_of(source, mapping) for source in sources]
+    if sources and sources[0].kind == "sheet":  # A sheet with no players holds notes or totals.
+        return [r for r in readers if not r.lacks(r.plan.paths_of("player_id"))] or readers[:1]
+    return readers
+
+
+@contextmanager
+def _naming_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGED, pl.exceptions.PolarsError) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise PlaycastError(f"cannot read {name}: {cause}") from error
+
+
+def _check_columns(reader: Reader) -> None:
+    wanted = {field: paths for field in REQUIRED if (paths := reader.plan.paths_of(field))}
+    missing = [
+        field if paths[0] == field else f"{field} (mapped to {paths[0]!r})"
+        for field, paths in wanted.items()
+        if reader.lacks(paths) and not reader.plan.is_set(field)
+    ]
+    if missing and (sample := reader.sample()):
+        columns = ", ".join(map(repr, list(sample)[:30]))
+        raise PlaycastError(
+            f"{reader.name} has no column for {' or '.join(missing)}; its columns are {columns}. "
+            f"{advice(sample, reader.plan)}"
+        )
+
+
+def _absent_columns(reader: Reader) -> dict[str, list[str]]:
+    """The user's own `fields` that the table cannot supply: a typo, if that is so of every table."""
+    mapped = {field: reader.plan.paths_of(field) for field in reader.plan.mapping.fields}
+    return {field: paths for field, paths in mapped.items() if paths and reader.lacks(paths)}
+
+
+def _mostly_rejected(reader: Reader, tally: Tally) -> str:
+    [(reason, count)] = tally.reasons.most_common(1)
+    rows = tally.rejected + tally.events + tally.left_out
+    hint = f". {advice(reader.sample(), reader.plan)}" if reason[3:] in REQUIRED else ""
+    return (
+        f"{tally.rejected:,} of {rows:,} rows of {reader.name} were rejected, "
+        f"{count:,} for this reason: {tally.describe(reason)}{hint}"
+    )

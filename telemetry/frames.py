@@ -1,0 +1,155 @@
+"""The event frame: valid events as a Polars frame, and its conversions."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from xopen import xopen
+
+from playcast.telemetry.events import EVENT, MEASURES, MICROS, PROFILE, Events, Kind
+from playcast.telemetry.keys import event_keys, receipt_keys, receipt_rows
+from playcast.telemetry.schema import KINDS, NOT_PLAY_TYPES
+from playcast.telemetry.tables import replacing, table_format, write_table
+
+LABELS = ("level_type", *PROFILE)
+SCHEMA = pl.Schema(
+    {
+        "player_id": pl.String(),
+        "time_ms": pl.Int64(),
+        "type": pl.String(),
+        "play": pl.Boolean(),
+        "event_id": pl.String(),
+        "transaction_id": pl.String(),
+        "amount_micros": pl.Int64(),
+        **dict.fromkeys(MEASURES, pl.Float64()),
+        **dict.fromkeys(LABELS, pl.String()),
+    }
+)
+# Rows filled at a time: the fields of a row lie together, so a block must stay in cache.
+_BLOCK_ROWS = 4096
+
+
+def to_events(frame: pl.DataFrame) -> Events:
+    """The frame's events for the kernels, in the same order."""
+    players, player = _coded(frame["player_id"], [])
+    types, type_code = _coded(frame["type"], [])
+    texts = ["", *(name for name in types if name not in KINDS)]
+    action_of = {name: index for index, name in enumerate(texts)}
+    columns: dict[str, NDArray[np.generic]] = {
+        "time_ms": frame["time_ms"].to_numpy(),
+        "event_key": _event_keys(frame["event_id"]),
+        "amount_micros": frame["amount_micros"].fill_null(0).to_numpy(),
+        **{name: frame[name].to_numpy() for name in MEASURES},
+        "player": player,
+        "action": np.array([action_of.get(name, 0) for name in types], np.int32)[type_code],
+        "kind": np.array([KINDS.get(name, Kind.ACTION) for name in types], np.uint8)[type_code],
+        "play": frame["play"].to_numpy(),
+    }
+    labels = np.zeros((len(LABELS), frame.height), np.int32)
+    for index, name in enumerate(LABELS):
+        if frame[name].null_count() < frame.height:
+            texts, labels[index] = _coded(frame[name].fill_null(""), texts)
+    rows = pack_rows(columns | {"level_type": labels[0], "profile": labels[1:].T})
+    paid = receipt_rows(rows)
+    sales = frame["transaction_id"].gather(paid).to_list()
+    rows["receipt_key"][paid] = receipt_keys(rows[paid], sales)
+    return Events(rows, players, texts)
+
+
+def pack_rows(columns: dict[str, NDArray[np.generic]]) -> NDArray[np.void]:
+    """`EVENT` rows from whole columns; zero in the fields not given."""
+    rows = np.zeros(len(columns["time_ms"]), EVENT)
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = rows[start : start + _BLOCK_ROWS]
+        for name, column in columns.items():
+            block[name] = column[start : start + _BLOCK_ROWS]
+    return rows
+
+
+def _coded(text: pl.Series, known: list[str]) -> tuple[list[str], NDArray[np.int32]]:
+    values = list(dict.fromkeys([*known, *text.unique(maintain_order=True).to_list()]))
+    return values, text.cast(pl.Enum(values)).to_physical().to_numpy().astype(np.int32)
+
+
+def _event_keys(ids: pl.Series) -> NDArray[np.uint64]:
+    if ids.null_count() == len(ids):
+        return np.zeros(len(ids), np.uint64)
+    return event_keys(ids.fill_null("").to_list())
+
+
+def public_columns(frame: pl.DataFrame) -> pl.DataFrame:
+    """The frame under the published event's field names."""
+    usual_play = ~pl.col("type").is_in(NOT_PLAY_TYPES)
+    return frame.select(
+        "player_id",
+        pl.col("time_ms").cast(pl.Datetime("ms", "UTC")).alias("time"),
+        "type",
+        "event_id",
+        "transaction_id",
+        # Polars would multiply by the inverse, and write 4.99 as 4.989999999999999.
+        pl.Series("amount", frame["amount_micros"].to_numpy() / MICROS, nan_to_null=True),
+        *(pl.col(name).cast(pl.Boolean) if name == "won" else name for name in MEASURES),
+        *LABELS,
+        pl.when(pl.col("play") != usual_play).then("play").alias("play"),
+    )
+
+
+def encode(frame: pl.DataFrame) -> list[bytes]:
+    """Canonical JSON for each event, which decodes to the same event."""
+    lines: list[bytes] = _json_lines(frame).cast(pl.Binary).to_list()
+    return lines
+
+
+def _as_written(frame: pl.DataFrame) -> pl.DataFrame:
+    return public_columns(frame).with_columns(pl.col("time").dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ"))
+
+
+def _json_lines(frame: pl.DataFrame) -> pl.Series:
+    table = _as_written(frame)
+    used = [column.name for column in table if column.null_count() < table.height]
+    text = table.select(pl.struct(used or "player_id").struct.json_encode()).to_series()
+    # A quote inside a string is escaped, so neither pattern can match within one.
+    return text.str.replace_all(r',"[a-z_]+":null', "")
+
+
+def write_events(frames: pl.DataFrame | Iterable[pl.DataFrame], path: Path | str) -> None:
+    """Write events in the published columns, one frame at a time, in the extension's format."""
+    path, frames = Path(path), _at_least_one(frames)
+    kind = table_format(path)
+    if kind in (".xlsx", ".json"):
+        write_table(pl.concat(map(_as_written, frames)), path)
+        return
+    with replacing(path) as draft:
+        if kind == ".parquet":
+            _write_parquet(frames, draft)
+        else:
+            _write_text(frames, draft, kind)
+
+
+def _at_least_one(frames: pl.DataFrame | Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    yield SCHEMA.to_frame()
+    yield from [frames] if isinstance(frames, pl.DataFrame) else frames
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], path: Path) -> None:
+    with TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        parts = []
+        for number, frame in enumerate(frames):
+            parts.append(Path(folder) / f"{number}.parquet")
+            public_columns(frame).write_parquet(parts[-1], compression="lz4")
+        pl.scan_parquet(parts, glob=False).sink_parquet(path)
+
+
+def _write_text(frames: Iterator[pl.DataFrame], path: Path, kind: str) -> None:
+    with xopen(path, "wb", threads=0) as file:
+        for number, frame in enumerate(frames):
+            if kind == ".jsonl":
+                lines = _json_lines(frame).to_frame()
+                text = lines.write_csv(include_header=False, quote_style="never")
+            else:
+                separator = "\t" if kind == ".tsv" else ","
+                text = _as_written(frame).write_csv(include_header=not number, separator=separator)
+            file.write(text.encode())

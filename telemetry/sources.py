@@ -1,0 +1,133 @@
+"""The tables behind the paths that a user gives: files, folders, globs and workbook sheets."""
+
+import codecs
+import glob
+import io
+import json
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, Literal, TextIO, cast
+
+from xopen import xopen
+
+from playcast.telemetry.errors import PlaycastError
+from playcast.telemetry.tables import COMPRESSIONS
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_IN_FOLDERS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".zip", "")
+# Each decompressor has an error class of its own; `_Decompressed` turns them into OSError.
+DAMAGED = (OSError, EOFError, UnicodeError, zipfile.BadZipFile)
+
+
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+# Excel's plain "CSV" is Windows-1252, whose accented letters are never valid UTF-8.
+codecs.register_error("playcast.windows", _as_windows_text)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One table. `open` gives its bytes, decompressed; a sheet comes as CSV."""
+
+    name: str
+    kind: Literal["csv", "json", "parquet", "sheet"]
+    open: Callable[[], BinaryIO]
+    path: Path
+
+    @property
+    def is_packed(self) -> bool:
+        return self.path.suffix.lower() in (".zip", *COMPRESSIONS)
+
+    def text(self, encoding: str | None) -> TextIO:
+        with self.open() as file:
+            encoding = encoding or json.detect_encoding(file.read(4))
+        errors = "surrogateescape" if self.kind == "json" else "playcast.windows"
+        return io.TextIOWrapper(self.open(), encoding, errors)
+
+
+def find_files(paths: Sequence[Path | str]) -> list[Path]:
+    """Every file that the paths name, once each however often it is named."""
+    files = [file for path in paths for file in _files_at(Path(path).expanduser())]
+    if not files:
+        raise PlaycastError("no files were given; name a file, a folder or a glob")
+    return list({file.resolve(): file for file in files}.values())
+
+
+def _files_at(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        files = [file for file in sorted(path.rglob("*")) if _is_data(file, path)]
+        if not files:
+            raise PlaycastError(f"the folder {path} holds no CSV, JSON, Parquet or Excel files")
+        return files
+    if path.exists():
+        raise PlaycastError(f"{path} is a pipe or a device; save it to a file first")
+    matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207 (the pattern is absolute)
+    if not matches:
+        raise PlaycastError(f"there is no file {path}")
+    return [file for match in matches for file in _files_at(Path(match))]
+
+
+def _is_data(file: Path, folder: Path) -> bool:
+    """Hidden files, Spark's `_SUCCESS` and Excel's `~$` locks are not."""
+    hidden = any(part.startswith((".", "_", "~$")) for part in file.relative_to(folder).parts)
+    known = file.suffix.lower() in (*_IN_FOLDERS, *_WORKBOOKS, *COMPRESSIONS)
+    return known and not hidden and not file.name.startswith("README") and file.is_file()
+
+
+def sources_in(path: Path) -> Iterator[Source]:
+    if path.suffix.lower() in _WORKBOOKS:
+        yield from _sheets(path)
+    elif path.suffix.lower() == ".zip":
+        yield from _members(path)
+    else:
+        yield _by_content(str(path), partial(_decompressed, path), path)
+
+
+def _decompressed(file: Path | BinaryIO) -> BinaryIO:
+    return cast(BinaryIO, xopen(file, "rb", threads=0))
+
+
+def _by_content(name: str, opener: Callable[[], BinaryIO], path: Path) -> Source:
+    with opener() as file:
+        head = file.read(4096)
+    if head.startswith(b"PAR1"):
+        return Source(name, "parquet", opener, path)
+    start = head.decode(json.detect_encoding(head), "ignore").lstrip()
+    is_json = {".json", ".jsonl", ".ndjson"} & set(Path(name.lower()).suffixes)
+    opens_json = start.startswith("{") or "".join(start.split()).startswith("[{")
+    return Source(name, "json" if is_json or opens_json else "csv", opener, path)
+
+
+def _members(path: Path) -> Iterator[Source]:
+    def opened(member: str) -> BinaryIO:
+        with zipfile.ZipFile(path) as archive:
+            return _decompressed(cast(BinaryIO, archive.open(member)))
+
+    with zipfile.ZipFile(path) as archive:
+        members = sorted(item.filename for item in archive.infolist() if not item.is_dir())
+    for member in members:
+        hidden = any(part.startswith((".", "_")) for part in Path(member).parts)
+        if not hidden and Path(member).suffix.lower() in (*_IN_FOLDERS, *COMPRESSIONS):
+            yield _by_content(f"{path}/{member}", partial(opened, member), path)
+
+
+def _sheets(path: Path) -> Iterator[Source]:
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(path)
+        for name in book.sheet_names:
+            cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+            text = cells.write_csv(include_header=False).encode() if cells.width else b""
+            yield Source(f"{path}/{name}", "sheet", partial(io.BytesIO, text), path)
+    except fastexcel.FastExcelError as error:
+        cause = str(error).splitlines()[0]
+        raise PlaycastError(f"cannot read {path} as a workbook: {cause}") from error
