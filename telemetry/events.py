@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,33 +71,45 @@ class Events:
 
     def take(self, chosen: NDArray[np.intp] | NDArray[np.bool_]) -> "Events":
         """The chosen rows, keeping only the players and texts that they use."""
-        rows = self.rows[chosen]
-        players, rows["player"] = np.unique(rows["player"], return_inverse=True)
-        texts = np.unique(np.concatenate([[0], *(rows[name].ravel() for name in _TEXT_FIELDS)]))
-        for name in _TEXT_FIELDS:
-            rows[name] = np.searchsorted(texts, rows[name])
+        # Indexing would copy field by field, several times slower.
+        rows = self.rows.take(np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen)
+        players = _renumber([rows["player"]], np.zeros(len(self.players), np.bool_))
+        texts = _renumber([rows[name] for name in _TEXT_FIELDS], np.arange(len(self.texts)) == 0)
         return Events(
             rows,
             [self.players[i] for i in players.tolist()],
             [self.texts[i] for i in texts.tolist()],
         )
 
-    def followed_by(self, other: "Events") -> "Events":
-        """These rows and then the other's."""
-        rows = other.rows.copy()
-        players, player_codes = _joined(self.players, other.players)
-        texts, text_codes = _joined(self.texts, other.texts)
-        rows["player"] = player_codes[rows["player"]]
-        for name in _TEXT_FIELDS:
-            rows[name] = text_codes[rows[name]]
-        return Events(np.concatenate([self.rows, rows], dtype=EVENT), players, texts)
+    def followed_by(self, *others: "Events") -> "Events":
+        """These rows and then those of the others."""
+        rows = np.concatenate([self.rows, *(other.rows for other in others)], dtype=EVENT)
+        players, texts = (dict(zip(names, count())) for names in (self.players, self.texts))
+        start = len(self)
+        for other in others:
+            added = rows[start : start + len(other)]
+            added["player"] = _places(other.players, players)[added["player"]]
+            text_places = _places(other.texts, texts)
+            for name in _TEXT_FIELDS:
+                added[name] = text_places[added[name]]
+            start += len(other)
+        return Events(rows, list(players), list(texts))
 
 
-def _joined(first: list[str], second: list[str]) -> tuple[list[str], NDArray[np.int32]]:
-    """The names in either list, and where each of the second's is among them."""
-    places = dict(zip(first, range(len(first)), strict=True))
-    codes = [places.setdefault(name, len(places)) for name in second]
-    return list(places), np.array(codes, np.int32)
+def _renumber(columns: list[NDArray[np.int32]], used: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Close the gaps that unused codes leave, in place. Returns the old codes that remain."""
+    for codes in columns:
+        used[codes] = True
+    if not used.all():
+        renumbered = np.cumsum(used) - 1
+        for codes in columns:
+            codes[...] = renumbered[codes]
+    return np.flatnonzero(used)
+
+
+def _places(names: list[str], known: dict[str, int]) -> NDArray[np.int32]:
+    """Where each name is among the known ones, which gain those that are new."""
+    return np.array([known.setdefault(name, len(known)) for name in names], np.int32)
 
 
 _TEXT_FIELDS = ("action", "level_type", "profile")

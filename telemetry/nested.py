@@ -78,7 +78,7 @@ def _walk(values: list[Any], tree: Tree) -> Iterator[tuple[str, list[Any]]]:
         yield tree[None], [node or value for node, value in zip(nodes, values, strict=True)]
     present = set().union(*nodes)
     for key, below in tree.items():
-        if key in present:
+        if key is not None and key in present:
             yield from _walk([node.get(key) for node in nodes], below)
 
 

@@ -63,7 +63,7 @@ class Plain:
     def __init__(
         self, values: Sequence[bytes], received_ms: NDArray[np.int64], mapping: Mapping
     ) -> None:
-        self._cells = reduce(iadd, map(msgspec.structs.astuple, _parsed(values)), [])
+        self._cells: list[Any] = reduce(iadd, map(msgspec.structs.astuple, _parsed(values)), [])
         self.accepted = np.ones(len(values), np.bool_)
         self._players, self._player = _coded(self._column("player_id"))
         self._players = self._player_ids()

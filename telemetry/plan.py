@@ -153,7 +153,7 @@ class Fields:
 
     def get(self, field: str, convert: Convert = as_text) -> pl.Series | None:
         """The field's converted values, or None if no record has it."""
-        values = None
+        values = new = None
         for rule, mask in self._active:
             if field in rule.set:
                 new = convert(pl.Series([rule.set[field]])).new_from_index(0, self.height)
