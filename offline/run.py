@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from playcast.models.drift.watch import Watch
 from playcast.models.pipeline import Pipeline
 from playcast.models.step import Step
 from playcast.offline.history import History
@@ -69,6 +70,9 @@ class Run:
 
 def emitted(history: History, pipeline: Pipeline) -> Iterator[tuple[int, list[bytes]]]:
     """All that a live run would publish, as JSON, in lots that each come with their day."""
+    watch = Watch(pipeline.model, history.calendar)
     for day, step in Run(history, pipeline, score_each=True).steps():
+        yield day, watch.follow(day, step)
         for outputs in step.outputs:
             yield day, outputs.encode()
+    yield history.last_day, watch.finish(history.last_day)

@@ -1,0 +1,81 @@
+"""The second layer: a week of features and scores, against those of the training log."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import Struct
+
+from playcast.models.drift.counts import UNIT
+from playcast.models.drift.reference import BANDS, MEAN, SCALE, column_names, reference_of
+from playcast.models.drift.signal import Comparison, Family, Topic
+from playcast.models.drift.summary import Summary
+from playcast.models.model import Model
+from playcast.players.kernel import Ints
+
+WEEK_DAYS = 7  # whole weeks have no weekly rhythm
+TOLERANCE = 0.25  # of a standard deviation
+# Overlapping weeks repeat their evidence, and the worst of many features is picked,
+# so this many standard errors are forgiven as well.
+_FORGIVEN_ERRORS = 3
+_LEAST_PLAYERS = 20
+_NAMED_FEATURES = 3
+_RANK_DEVIATION = math.sqrt(1 / 12)
+
+_CHURN_SCORE = Topic(
+    "churn_scores", Family.MODEL_INPUTS, "active players' mean churn probability", ".1%"
+)
+_LTV_SCORE = Topic("ltv_scores", Family.MODEL_INPUTS, "new players' mean LTV percentile", ".0f")
+
+
+class Week(Struct):
+    """The last days that one model served."""
+
+    model: str = ""
+    shifts: list[list[int]] = []
+    ltv_ranks: list[tuple[int, int]] = []  # players, and the sum of their ranks
+
+    def compare(self, summary: Summary, model: Model) -> Iterator[Comparison]:
+        if self.model != model.name:
+            self.model, self.shifts, self.ltv_ranks = model.name, [], []
+        if model.name not in summary.shifts:
+            return
+        ranks = int(summary.counts["ltv_players"]), int(summary.counts["ltv_rank"])
+        self.shifts = [*self.shifts[1 - WEEK_DAYS :], summary.shifts[model.name].tolist()]
+        self.ltv_ranks = [*self.ltv_ranks[1 - WEEK_DAYS :], ranks]
+        if len(self.shifts) == WEEK_DAYS:
+            yield from _compare_columns(np.sum(self.shifts, axis=0), model)
+            yield from _compare_ranks(*np.sum(self.ltv_ranks, axis=0).tolist())
+
+
+def _compare_columns(sums: Ints, model: Model) -> Iterator[Comparison]:
+    rows, reference = int(sums[:BANDS].sum()), reference_of(model)
+    if rows < WEEK_DAYS * _LEAST_PLAYERS:
+        return
+    mix, shift = sums[:BANDS] / rows, sums[BANDS:] / UNIT / rows
+    # The same players come back all week, so it counts as one day's sample.
+    error = math.sqrt(WEEK_DAYS / rows + mix**2 @ (1 / np.maximum(reference.players, 1)))
+    scale = reference.table[..., SCALE]
+    expected = mix @ reference.table[..., MEAN]
+    deviation = mix @ np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
+    worst = np.argsort(-np.abs(shift[:-1]), kind="stable")[:_NAMED_FEATURES].tolist()
+    first, *others = (
+        column_names(model)[i] for i in worst if 2 * abs(shift[i]) >= abs(shift[worst[0]])
+    )
+    label = f"feature {first}" + (f" (like {' and '.join(others)})" if others else "")
+    features = Topic("features", Family.MODEL_INPUTS, label)
+    for topic, column in ((features, worst[0]), (_CHURN_SCORE, -1)):
+        moved, usual = float(shift[column]), float(expected[column])
+        tolerance = TOLERANCE + _FORGIVEN_ERRORS * error
+        yield Comparison(
+            topic, moved, error, tolerance, usual, usual + moved * float(deviation[column])
+        )
+
+
+def _compare_ranks(players: int, rank_sum: int) -> Iterator[Comparison]:
+    if players >= _LEAST_PLAYERS:
+        rank, error = rank_sum / UNIT / players, 1 / math.sqrt(players)
+        tolerance = TOLERANCE + _FORGIVEN_ERRORS * error
+        yield Comparison(
+            _LTV_SCORE, (rank - 0.5) / _RANK_DEVIATION, error, tolerance, 50, 100 * rank
+        )

@@ -1,0 +1,184 @@
+"""The monitor: a whole game's day summaries in, drift alerts out. Its state is JSON."""
+
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import msgspec
+import numpy as np
+from msgspec import Struct, field
+
+from playcast.models.drift.accuracy import ChurnLedger, ChurnOutcome, LtvLedger
+from playcast.models.drift.baseline import BASELINE_DAYS, Baseline
+from playcast.models.drift.counts import UNIT
+from playcast.models.drift.data import Audience, event_count, read_data
+from playcast.models.drift.incidents import Change, Incident
+from playcast.models.drift.inputs import Week
+from playcast.models.drift.signal import SETTLE_DAYS, Alarm, Comparison, Family
+from playcast.models.drift.summary import Summary
+from playcast.models.model import Model
+from playcast.models.outputs import iso_seconds
+from playcast.players.calendar import NO_DAY, Calendar
+from playcast.telemetry.errors import PlaycastError
+
+VERSION = 1
+SHOWN_DAYS = 120
+_KEPT_INCIDENTS = 50
+_FAMILIES = list(Family)
+
+
+class DayFigures(Struct):
+    day: int
+    active: int
+    new: int
+    events: int
+    rejected: int
+    spend: float
+    # Of the players scored at this close. The second is known 14 days later.
+    predicted_churn: float | None
+    actual_churn: float | None = None
+
+
+class Monitor(Struct):
+    """The same days give the same alerts, however they are split and wherever it restarts."""
+
+    version: int = VERSION
+    day: int = NO_DAY
+    baselines: dict[str, Baseline] = {}
+    alarms: dict[str, Alarm] = {}
+    audience: Audience = field(default_factory=Audience)
+    week: Week = field(default_factory=Week)
+    churn: ChurnLedger = field(default_factory=ChurnLedger)
+    ltv: LtvLedger = field(default_factory=LtvLedger)
+    incidents: list[Incident] = []
+    figures: list[DayFigures] = []
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @classmethod
+    def from_json(cls, stored: bytes) -> Self:
+        version = msgspec.json.decode(stored, type=_Versioned).version
+        if version != VERSION:
+            raise PlaycastError(
+                f"the stored drift monitor has version {version}, but this release reads "
+                f"{VERSION}; run the release that wrote it"
+            )
+        return msgspec.json.decode(stored, type=cls)
+
+    @property
+    def open_incidents(self) -> list[Incident]:
+        return [incident for incident in self.incidents if incident.cleared_day is None]
+
+    def advance(
+        self, through_day: int, parts: Iterable[Summary], model: Model, calendar: Calendar
+    ) -> list[bytes]:
+        """Judge the days since the last call from all their parts, and return alerts as JSON.
+
+        A day without parts had nobody in it. Parts of other days are ignored, as are those of
+        stray events before the log's start.
+        """
+        days: dict[int, Summary] = {}
+        for part in parts:
+            if max(self.day, calendar.log_start - 1) < part.day <= through_day:
+                days[part.day] = days[part.day] + part if part.day in days else part
+        first_day = self.day + 1 if self.day else min(days, default=through_day + 1)
+        return [
+            alert
+            for day in range(first_day, through_day + 1)
+            for alert in self._observe(days.get(day) or Summary(day), model, calendar)
+        ]
+
+    def _observe(self, summary: Summary, model: Model, calendar: Calendar) -> list[bytes]:
+        self.day = summary.day
+        outcome = self.churn.update(summary, calendar.is_outage(self.day))
+        self._note_figures(summary, outcome)
+        changes = [*self._judge_data(summary)]
+        for comparison in (
+            *(outcome.comparisons() if outcome else ()),
+            *self.ltv.update(summary, SHOWN_DAYS),
+            *self.week.compare(summary, model),
+        ):
+            changes += self._judge(comparison)
+        self._drop_unread()
+        incidents = [*self._raise(changes), *self._clear()]
+        as_of = iso_seconds(np.array([calendar.close_ms(self.day)]))[0]
+        return [incident.alert(model.name, as_of) for incident in incidents]
+
+    def _judge_data(self, summary: Summary) -> Iterator[Change]:
+        for gauge, point in (*read_data(summary), *self.audience.read(summary, self.baselines)):
+            name = gauge.topic.name
+            baseline = self.baselines.setdefault(name, Baseline())
+            alarm = self.alarms.setdefault(name, Alarm())
+            alarm.read_day = self.day
+            if comparison := baseline.compare(gauge, point):
+                was_raised = alarm.raised
+                yield from self._judge(comparison)
+                if was_raised and not alarm.raised:
+                    baseline.discard_held()
+            if baseline.learn(point, alarm):
+                self._settle(name)
+
+    def _judge(self, comparison: Comparison) -> list[Change]:
+        alarm = self.alarms.setdefault(comparison.topic.name, Alarm())
+        alarm.update(self.day, comparison)
+        return [Change.of(comparison, alarm.since_day())] if alarm.raised_day == self.day else []
+
+    def _settle(self, name: str) -> None:
+        self.alarms[name].clear()
+        for incident in self.open_incidents:
+            incident.lasting |= any(change.signal == name for change in incident.changes)
+
+    def _drop_unread(self) -> None:
+        for name, alarm in list(self.alarms.items()):
+            if alarm.raised and self.day - alarm.read_day >= SETTLE_DAYS:
+                self._settle(name)
+            if self.day - alarm.read_day > BASELINE_DAYS:
+                del self.alarms[name]
+                self.baselines.pop(name, None)
+
+    def _raise(self, changes: list[Change]) -> list[Incident]:
+        unexplained = []
+        for change in sorted(changes, key=lambda change: _FAMILIES.index(change.family)):
+            causes = [each for each in self.open_incidents if each.explains(change, self.day)]
+            if not causes:
+                unexplained.append(change)
+            elif all(known.signal != change.signal for known in causes[-1].changes):
+                causes[-1].changes.append(change)
+        if not unexplained:
+            return []
+        self.incidents.append(Incident(self.day, unexplained))
+        return self.incidents[-1:]
+
+    def _clear(self) -> list[Incident]:
+        raised = {name for name, alarm in self.alarms.items() if alarm.raised}
+        over = [
+            incident
+            for incident in self.open_incidents
+            if raised.isdisjoint(change.signal for change in incident.changes)
+        ]
+        for incident in over:
+            incident.cleared_day = self.day
+        old = self.incidents[:-_KEPT_INCIDENTS]
+        self.incidents[: len(old)] = [each for each in old if each.cleared_day is None]
+        return over
+
+    def _note_figures(self, summary: Summary, outcome: ChurnOutcome | None) -> None:
+        counts = summary.counts
+        scored = int(counts["served"].sum())
+        today = DayFigures(
+            self.day,
+            int(counts["active"]),
+            int(counts["new"]),
+            event_count(counts),
+            int(counts["rejected"]),
+            int(counts["spend"]) / UNIT,
+            int(counts["served_sum"].sum()) / UNIT / scored if scored else None,
+        )
+        self.figures = [*self.figures[1 - SHOWN_DAYS :], today]
+        for figures in self.figures:
+            if outcome and figures.day == outcome.day:
+                figures.actual_churn = float(outcome.churned.sum() / outcome.players.sum())
+
+
+class _Versioned(Struct):
+    version: int

@@ -1,0 +1,78 @@
+"""How the training log's active players looked, for each band of tenure.
+
+Players are only ever compared with others of their age, so a base that grows older is no drift.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from playcast.models.model import Model
+from playcast.players.churn_features import churn_feature_names
+from playcast.players.kernel import Features, Floats, Ints
+
+SCORE = "churn_probability"
+# Band n holds tenures of 2**n to 2**(n + 1) - 1 days.
+BANDS = 12
+LOW, HIGH, MEAN, SCALE = range(4)
+_VERSION = 1
+_LEAST_PLAYERS = 50
+# These follow the calendar and the band itself, not what players do.
+_UNWATCHED = ("weekday", "day_elapsed", "tenure_days", "tenure_hours", "played_span_hours")
+
+
+def tenure_bands(tenure_days: Ints) -> Ints:
+    return np.minimum(np.frexp(tenure_days)[1] - 1, BANDS - 1).astype(np.int64)
+
+
+def column_names(model: Model) -> tuple[str, ...]:
+    return (*churn_feature_names(model.settings), SCORE)
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    # By band and column: the 1st and 99th percentiles, then the mean and one over the deviation
+    # of the values clipped to them. A column that is not compared has a scale of zero.
+    table: Floats
+    # Distinct players behind each band; zero where the log had too few or was too short.
+    players: Ints
+
+    @classmethod
+    def fit(
+        cls, model: Model, features: Features, player: Ints, tenure_days: Ints, log_days: int
+    ) -> Self:
+        """From the day-close features of players on days that they played."""
+        assert model.churn
+        names, band_of = column_names(model), tenure_bands(tenure_days)
+        columns = np.column_stack([features, model.churn.predict(features)])
+        watched = ~np.isin(names, _UNWATCHED)
+        table, players = np.zeros((BANDS, len(names), 4)), np.zeros(BANDS, np.int64)
+        for band in range(BANDS):
+            rows = band_of == band
+            count = len(np.unique(player[rows]))
+            if count >= _LEAST_PLAYERS and 2 ** (band + 1) <= log_days:
+                table[band], players[band] = _describe(columns[rows], watched), count
+        return cls(table, players)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": _VERSION, "table": self.table.tolist(), "players": self.players.tolist()}
+
+
+@lru_cache(maxsize=4)
+def reference_of(model: Model) -> Reference:
+    """The model's reference, or one with no band in it."""
+    stored = model.reference
+    if stored is None or stored.get("version") != _VERSION:
+        return Reference(np.zeros((BANDS, len(column_names(model)), 4)), np.zeros(BANDS, np.int64))
+    return Reference(np.array(stored["table"], np.float64), np.array(stored["players"], np.int64))
+
+
+def _describe(columns: Floats, watched: Any) -> Floats:
+    low, high = np.quantile(columns, [0.01, 0.99], axis=0)
+    clipped = np.clip(columns, low, high)
+    mean, deviation = clipped.mean(axis=0), clipped.std(axis=0)
+    varies = watched & (deviation > 1e-6 * np.maximum(1, np.abs(mean)))
+    scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
+    return np.column_stack([low, high, mean, scale])

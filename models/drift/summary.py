@@ -1,0 +1,144 @@
+"""One day of the game, reduced to what monitoring needs. The parts of a day add up to the whole."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from playcast.models.drift.counts import COUNTS, UNIT, count_players, count_shifts
+from playcast.models.drift.reference import reference_of
+from playcast.models.ltv import FINAL_DAY
+from playcast.models.model import Model
+from playcast.models.step import DayClose
+from playcast.players.kernel import Ints
+from playcast.telemetry.errors import PlaycastError
+from playcast.telemetry.events import MICROS, PROFILE
+
+AUDIENCE_FIELDS = ("country", "os", "channel")
+AT_RISK_PROBABILITY = 0.5
+AT_RISK_PLAYERS = 8
+_VERSION = 1
+_WIDTH = COUNTS.itemsize // 8
+_AUDIENCE = [(f"{name}:", PROFILE.index(name)) for name in AUDIENCE_FIELDS]
+
+
+class AtRisk(NamedTuple):
+    """A player who is likelier to leave than to stay. Sorts by value."""
+
+    spend: float
+    churn_probability: float
+    missed_days: int
+    player_id: str
+
+
+_Stored = tuple[int, int, bytes, dict[str, bytes], dict[str, int], list[AtRisk]]
+_decoder = msgspec.msgpack.Decoder(_Stored)
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """`a + b` is commutative and associative, and `Summary(day)` has nobody in it."""
+
+    day: int
+    numbers: Ints = field(default_factory=lambda: np.zeros(_WIDTH, np.int64))
+    # `count_shifts`, by the name of the model in service, which may change during a close.
+    shifts: dict[str, Ints] = field(default_factory=dict)
+    # New players by "country:DE" and the like.
+    audience: Counter[str] = field(default_factory=Counter)
+    at_risk: list[AtRisk] = field(default_factory=list)
+
+    @classmethod
+    def of_rejects(cls, day: int, rejected: int) -> Self:
+        summary = cls(day)
+        summary.counts["rejected"] = rejected
+        return summary
+
+    @property
+    def counts(self) -> np.void:
+        """`numbers`, as the fields of COUNTS."""
+        counts: np.void = self.numbers.view(COUNTS)[0]
+        return counts
+
+    def __add__(self, other: "Summary") -> "Summary":
+        shifts = self.shifts | {
+            model: self.shifts.get(model, 0) + sums for model, sums in other.shifts.items()
+        }
+        at_risk = sorted(self.at_risk + other.at_risk, reverse=True)[:AT_RISK_PLAYERS]
+        numbers, audience = self.numbers + other.numbers, self.audience + other.audience
+        return Summary(self.day, numbers, shifts, audience, at_risk)
+
+    def encode(self) -> bytes:
+        shifts = {model: _pack(sums) for model, sums in self.shifts.items()}
+        stored = (self.day, _pack(self.numbers), shifts, dict(self.audience), self.at_risk)
+        return msgspec.msgpack.encode((_VERSION, *stored))
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> Self:
+        version, day, numbers, shifts, audience, at_risk = _decoder.decode(encoded)
+        if version != _VERSION:
+            raise PlaycastError(
+                f"a stored day summary has version {version}, but this release reads {_VERSION}; "
+                "run the release that wrote it"
+            )
+        by_model = {model: _unpack(sums) for model, sums in shifts.items()}
+        return cls(day, _unpack(numbers), by_model, Counter(audience), at_risk)
+
+
+def summarize(close: DayClose, model: Model, rows: Ints | None = None) -> Summary:
+    """The summary of these rows of a close, by default all."""
+    rows = np.arange(len(close.player)) if rows is None else rows
+    day, facts, reference = int(close.day), close.facts, reference_of(model)
+    summary = Summary(day, audience=_audience(close, rows), at_risk=_at_risk(close, rows))
+    counts = summary.numbers.view(COUNTS)
+    count_players(
+        day, rows, facts, close.today, close.scored, close.probability, close.served_before, counts
+    )
+    _count_values(close, model, rows, summary.counts)
+    summary.shifts[model.name] = count_shifts(
+        day, rows, facts, close.features, close.probability, reference.table, reference.players
+    )
+    return summary
+
+
+def _count_values(close: DayClose, model: Model, rows: Ints, counts: np.void) -> None:
+    batch = next((batch for batch in close.ltv if batch.day == FINAL_DAY), None)
+    if batch is None or model.ltv is None:
+        return
+    on_time = np.zeros(len(close.player), np.bool_)
+    on_time[rows] = close.facts["first_day"][rows] == close.day - FINAL_DAY + 1
+    chosen = on_time[batch.rows]
+    future, early = batch.prediction.future[chosen], batch.prediction.early[chosen]
+    below, up_to = model.ltv.rank_range(future)
+    sums = np.rint(np.array([future, early, (below + up_to) / 2]) * UNIT).sum(axis=1)
+    counts["ltv_players"] = len(future)
+    counts["ltv_future"], counts["ltv_early"], counts["ltv_rank"] = sums
+
+
+def _audience(close: DayClose, rows: Ints) -> Counter[str]:
+    profiles = close.profiles(rows[close.facts["first_day"][rows] == close.day])
+    return Counter([prefix + profile[at] for prefix, at in _AUDIENCE for profile in profiles])
+
+
+def _at_risk(close: DayClose, rows: Ints) -> list[AtRisk]:
+    spend, missed_days = close.facts["spend_micros"], close.facts["missed_days"]
+    rows = rows[(spend[rows] > 0) & (close.probability[rows] >= AT_RISK_PROBABILITY)]
+    found = [
+        AtRisk(
+            int(spend[row]) / MICROS,
+            float(close.probability[row]),
+            int(missed_days[row]),
+            close.player_ids[row],
+        )
+        for row in rows[close.scored[rows] & ~close.lapsed_now[rows]].tolist()
+    ]
+    return sorted(found, reverse=True)[:AT_RISK_PLAYERS]
+
+
+def _pack(numbers: Ints) -> bytes:
+    return msgspec.msgpack.encode(numbers.tolist())
+
+
+def _unpack(packed: bytes) -> Ints:
+    return np.array(msgspec.msgpack.decode(packed), np.int64)
