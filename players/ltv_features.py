@@ -28,6 +28,11 @@ _DAILY = (
     ("currency_spent", s.SPENT, s.HUNDREDTHS),
     ("currency_balance", s.BALANCE, s.HUNDREDTHS),
     ("social", s.SOCIAL, 1),
+    ("lives", s.LIVES, s.HUNDREDTHS),
+    ("cleared", s.CLEARED, s.HUNDREDTHS),
+    ("moves", s.MOVES, s.HUNDREDTHS),
+    ("difficulty", s.DIFFICULTY, s.HUNDREDTHS),
+    ("skill", s.SKILL, s.HUNDREDTHS),
 )
 _DAILY_FIELDS = tuple(field for _, field, _ in _DAILY)
 _DAILY_UNITS = tuple(unit for _, _, unit in _DAILY)
@@ -45,7 +50,7 @@ _TOTALS = (
     "last_active_day", "absence_hours", "weekend_days", "install_weekday", "inter_round_minutes",
     "actions", "ad_revenue", "win_rate", "score_best", "lives_per_round", "cleared_per_round",
     "moves_per_round", "difficulty_mean", "skill_mean", "cleared_per_move", "score_per_move",
-    "rounds_per_session",
+    "rounds_per_session", "last_purchase_amount",
 )  # fmt: skip
 _SERIES = (
     *(f"daily_{name}" for name, _, _ in _DAILY),
@@ -109,12 +114,13 @@ def _played_s(game: Game, state: Ints, age: int) -> tuple[float, float]:
 @inner
 def _write_totals(game: Game, state: Ints, days: int, out: Features) -> int:
     field = np.int64  # numba would compile `_total` again for each literal
-    active = last_active = last_purchase = weekend = best = 0.0
+    active = last_active = last_purchase = last_amount = weekend = best = 0.0
     last_s = state[s.FIRST_MS] / 1000
     for age in range(days):
         best = max(best, state[_tally(age) + s.BEST_SCORE] / s.HUNDREDTHS)
-        if state[_tally(age) + s.PURCHASES]:
+        if bought := state[_tally(age) + s.PURCHASES]:
             last_purchase = age + 1.0
+            last_amount = state[_tally(age) + s.SPEND_MICROS] / MICROS / bought
         if state[_tally(age) + s.EVENTS]:
             active, last_active, last_s = active + 1, age + 1.0, _played_s(game, state, age)[1]
             weekend += (state[s.FIRST_DAY] + age + 3) % 7 >= 5
@@ -148,6 +154,7 @@ def _write_totals(game: Game, state: Ints, days: int, out: Features) -> int:
         ratio(cleared, moves),
         ratio(_total(state, days, field(s.SCORE)), moves),
         ratio(rounds, _total(state, days, game.sessions)),
+        last_amount,
     )
     return put(out, np.int64(0), values)
 
