@@ -55,14 +55,16 @@ class Labels(NamedTuple):
     cut: Ints
     label: NDArray[np.bool_]
 
+    def take(self, rows: Ints) -> "Labels":
+        return Labels(self.player[rows], self.first[rows], self.cut[rows], self.label[rows])
 
-def naive(activity: Daily, first: int, last: int) -> tuple[Labels, int]:
-    """Split the period in two: churners act in the first half only. Also counts the beginners.
 
-    Beginners act in the second half only, and are left out. The paper keeps as non-churners those
-    of them who are past its tutorial; nothing is known of them at the cut, so they go too.
+def naive(activity: Daily, first: int, cut: int, last: int) -> tuple[Labels, int]:
+    """Split a period after `cut`: churners act in the first half only.
+
+    Also counts the beginners, who act in the second half only and are left out. The paper keeps
+    those past its tutorial as non-churners; nothing is known of them at the cut, so they go too.
     """
-    cut = (first + last) // 2
     early = activity.total(activity.players, first, cut) > 0
     late = activity.total(activity.players, cut + 1, last) > 0
     return _labels(activity.players[early], first, cut, ~late[early]), int((late & ~early).sum())

@@ -1,6 +1,6 @@
 """Choosing among per-action counts: by variance, then correlation, then against shadows."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
@@ -16,8 +16,7 @@ _ROUNDS = 10
 _ALLOWED_MISSES = 1
 
 
-@dataclass(frozen=True)
-class Reduction:
+class Reduction(NamedTuple):
     """The columns left after each step. `selected` has the most important first."""
 
     varying: Ints

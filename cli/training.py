@@ -1,0 +1,131 @@
+"""`playcast train` and `playcast compare`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playcast.cli import options
+from playcast.cli.options import AsOf, Files, Format, Map, Set
+from playcast.telemetry.errors import PlaycastError
+
+if TYPE_CHECKING:
+    from playcast.offline.report.content import Findings
+
+Horizon = Annotated[
+    int | None,
+    typer.Option(
+        metavar="DAYS",
+        help="Predict spend on days 8 to this. By default 360, or the most that the log supports.",
+    ),
+]
+
+
+def train(
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder to write.")],
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="FILE...", help="Event files, folders or glob patterns."),
+    ] = None,
+    from_kafka: Annotated[
+        bool, typer.Option("--from-kafka", help="Read the events topic instead of files.")
+    ] = False,
+    ltv_horizon: Horizon = None,
+    churn_model: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, boosted, forest, tree or baseline.")
+    ] = "auto",
+    ltv_model: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, blend, trees, ziln, mlp-smote or multiplier.")
+    ] = "auto",
+    disengagement: Annotated[
+        bool, typer.Option("--disengagement", help="Also predict a fall in activity quartile.")
+    ] = False,
+    like: Annotated[
+        Path | None,
+        typer.Option(metavar="MODEL", help="Keep this model's time zone, currency and actions."),
+    ] = None,
+    as_of: AsOf = None,
+    map_: Map = None,
+    set_: Set = None,
+    format_: Format = None,
+) -> None:
+    """Train the churn and LTV models that a log supports, and write a report on them."""
+    if bool(files) == from_kafka:
+        raise PlaycastError("give either event files or --from-kafka, and not both")
+    from playcast.cli.settings import load_settings
+    from playcast.models.folder import check_writable
+    from playcast.models.model import Model
+    from playcast.offline import training
+
+    settings, served = load_settings(), Model.load(like).settings if like else None
+    mapping = settings.mapping.with_flags(map_, set_, format_)
+    choices = training.TrainingOptions(
+        churn_model, ltv_model, ltv_horizon, disengagement, mapping.currency, served
+    )
+    training.require_train_extra()
+    check_writable(out)
+    history = options.load_history(files or [], mapping, served or settings.timezone, as_of)
+    with _steps() as progress:
+        trained = training.train(history, choices, progress)
+    trained.save(out)
+    _print(trained.findings)
+    typer.echo(f"Wrote model {trained.model.name} to {out}; its report is {out / 'report.html'}")
+
+
+def compare(
+    files: Files,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A folder for the report and tables.")],
+    ltv_horizon: Horizon = None,
+    full: Annotated[
+        bool,
+        typer.Option("--full", help="Use every player, not 7,000 for churn and 30,000 for LTV."),
+    ] = False,
+    as_of: AsOf = None,
+    map_: Map = None,
+    set_: Set = None,
+    format_: Format = None,
+) -> None:
+    """Run the churn study of Rothmeier et al. and the LTV study of Sifa et al. on a log."""
+    from playcast.cli.settings import load_settings
+    from playcast.offline import comparison, training
+
+    settings = load_settings()
+    mapping = settings.mapping.with_flags(map_, set_, format_)
+    training.require_train_extra()
+    training.check_horizon(ltv_horizon)
+    history = options.load_history(files, mapping, settings.timezone, as_of)
+    # Made now, so that a bad path costs seconds and not the whole study.
+    out.mkdir(parents=True, exist_ok=True)
+    with _steps() as progress:
+        compared = comparison.compare(history, ltv_horizon, full, progress)
+    compared.save(out)
+    _print(compared.findings)
+    typer.echo(f"Wrote {out / 'report.html'}, and its tables as CSV")
+
+
+@contextmanager
+def _steps() -> Iterator[Callable[[str], None]]:
+    with options.progress_bars() as progress:
+        task = progress.add_task("Starting", total=None)
+        yield lambda step: progress.update(task, description=step)
+
+
+def _print(findings: "Findings") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    # In a pipe or a log, nothing is gained by folding cells to fit 80 columns.
+    console.width = console.width if console.is_terminal else 200
+    for headline in findings.headlines:
+        table = Table(
+            *headline.columns, title=headline.title, title_justify="left", box=box.SIMPLE_HEAD
+        )
+        for row in headline.texts():
+            table.add_row(*row)
+        console.print(table)
+    for verdict in findings.verdicts:
+        typer.echo(verdict)

@@ -1,0 +1,145 @@
+"""The study's data sets: a sample of players, labelled four ways over two periods."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from playcast.offline.churn import labelers
+from playcast.offline.churn.actions import action_days, window_counts
+from playcast.offline.churn.labelers import Daily, Labels
+from playcast.offline.churn.paper_features import PAPER_FEATURES, paper_features
+from playcast.offline.churn.rows import activity_of, covered_days
+from playcast.offline.history import History
+from playcast.offline.report.content import NotEnoughData
+from playcast.offline.snapshots import churn_rows, player_days
+from playcast.players.calendar import WINDOW_DAYS, Calendar
+from playcast.players.churn_features import GENERAL_FEATURES
+from playcast.players.kernel import Features, Ints
+from playcast.players.settings import FeatureSettings
+from playcast.telemetry.events import Events
+
+LABELERS = NAIVE, SLIDING, QUARTILE, TREND = (
+    "Naive", "Sliding windows", "Quartile", "Trend over varying dates",
+)  # fmt: skip
+# The rows of the sliding windows, with the features that playcast serves.
+SERVED = "Served features"
+_FRAME_DAYS = 2 * WINDOW_DAYS
+
+
+class Period(NamedTuple):
+    """Covered days, and the dates among them on which the folds are cut."""
+
+    days: Ints
+    cuts: list[int]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    labels: Labels
+    fold: Ints
+    names: tuple[str, ...]
+    features: Features
+    # row, action, count. Each fold chooses its own columns from these.
+    actions: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The sampled players' days, their actions, and their served features at each cut."""
+
+    days: pl.DataFrame
+    actions: pl.DataFrame
+    served: dict[int, Features]
+
+    def daily(self, column: str) -> Daily:
+        return Daily(*(self.days[name].to_numpy() for name in ("player", "day", column)))
+
+
+def periods(history: History, folds: int) -> list[Period]:
+    """The development period and, if the log has room for one, an equally long later one."""
+    days = covered_days(history)
+    halves = [_period(half, folds) for half in np.array_split(days, 2)]
+    if all(len(half.cuts) == folds for half in halves):
+        return halves
+    whole = _period(days, folds)
+    if len(whole.cuts) < 2:
+        raise NotEnoughData(
+            f"needs {_FRAME_DAYS + 1} days in a row without an outage, for folds on different "
+            f"dates, and the log has {len(days)} days in all"
+        )
+    return [whole]
+
+
+def sample_players(
+    history: History, settings: FeatureSettings, most_players: int, cuts: Sequence[int]
+) -> Sample:
+    parts, random, taken, seen = [], np.random.default_rng(0), 0, 0
+    for events in history.shards():
+        seen += len(events.players)
+        count = min(most_players, history.player_count) * seen // history.player_count - taken
+        chosen = random.permutation(len(events.players)) < count
+        sampled = events.take(chosen[events.rows["player"]])
+        parts.append(_read(sampled, settings, history.calendar, cuts, taken))
+        taken += count
+    return Sample(
+        pl.concat(part.days for part in parts),
+        pl.concat(part.actions for part in parts),
+        {cut: np.concatenate([part.served[cut] for part in parts]) for cut in cuts},
+    )
+
+
+def build(sample: Sample, period: Period, trend: tuple[int, int]) -> tuple[dict[str, Dataset], int]:
+    """The data set of each labeler, and the naive labeler's count of beginners."""
+    activity, logins = sample.daily("events"), sample.daily("sessions")
+    first, middle, last = period.days[[0, (len(period.days) - 1) // 2, -1]].tolist()
+    naive, beginners = labelers.naive(activity, first, middle, last)
+    folds = {
+        NAIVE: _stratified(naive, len(period.cuts)),
+        SLIDING: [labelers.sliding_windows(activity, cut) for cut in period.cuts],
+        QUARTILE: [labelers.quartile(activity, cut) for cut in period.cuts],
+        TREND: [labelers.trend(logins, cut, *trend) for cut in period.cuts],
+    }
+    sets = {name: _dataset(sample, parts) for name, parts in folds.items()}
+    served = np.concatenate([sample.served[cut] for cut in period.cuts])
+    sets[SERVED] = replace(sets[SLIDING], names=GENERAL_FEATURES, features=served)
+    return sets, beginners
+
+
+def _period(days: Ints, folds: int) -> Period:
+    starts = days[: 1 - _FRAME_DAYS]
+    starts = starts[days[_FRAME_DAYS - 1 :] - starts == _FRAME_DAYS - 1]
+    chosen = np.random.default_rng(0).permutation(starts)[:folds]
+    return Period(days, sorted((chosen + WINDOW_DAYS - 1).tolist()))
+
+
+def _read(
+    events: Events, settings: FeatureSettings, calendar: Calendar, cuts: Sequence[int], first: int
+) -> Sample:
+    """One shard's part of the sample, with its players numbered from `first`."""
+    activity, served = activity_of(events, calendar), {}
+    for cut in cuts:
+        active = labelers.sliding_windows(activity, cut)
+        served[cut] = churn_rows(
+            events, settings, calendar, active.player, calendar.close_ms(active.cut)
+        )
+    renumbered = pl.col("player") + first
+    return Sample(
+        player_days(events, settings, calendar).with_columns(renumbered),
+        action_days(events, calendar).with_columns(renumbered),
+        served,
+    )
+
+
+def _stratified(labels: Labels, folds: int) -> list[Labels]:
+    order = np.lexsort((np.random.default_rng(0).random(len(labels.label)), labels.label))
+    return [labels.take(order[fold::folds]) for fold in range(folds)]
+
+
+def _dataset(sample: Sample, folds: list[Labels]) -> Dataset:
+    labels = Labels(*map(np.concatenate, zip(*folds, strict=True)))
+    fold = np.repeat(np.arange(len(folds)), [len(part.player) for part in folds])
+    features = paper_features(sample.days, labels)
+    return Dataset(labels, fold, PAPER_FEATURES, features, window_counts(sample.actions, labels))

@@ -1,0 +1,179 @@
+"""What the training report says about a churn or disengagement model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from playcast.models.churn import TIERS, ChurnMethod, ChurnModel
+from playcast.offline.churn import metrics
+from playcast.offline.churn.evaluation import METRICS, auc_gain, estimate_metric, standing
+from playcast.offline.churn.rows import MISSED_DAYS, Rows
+from playcast.offline.report.content import (
+    BarChart,
+    Block,
+    Cell,
+    Findings,
+    Line,
+    LineChart,
+    Section,
+    Table,
+)
+from playcast.players.calendar import format_day
+from playcast.players.kernel import Floats
+
+METHOD_NAMES = {
+    ChurnMethod.BOOSTED: "Boosted trees",
+    ChurnMethod.FOREST: "Random forest",
+    ChurnMethod.TREE: "Decision tree",
+    ChurnMethod.BASELINE: "Days since last seen",
+}
+CHANCE = Line("Chance", [0, 1], [0, 1], guide=True)
+_BASELINE = METHOD_NAMES[ChurnMethod.BASELINE]
+_SUSPICIOUS_AUC = 0.99
+_IMPORTANCE_ROWS = 5_000
+_FEATURES_SHOWN = 14
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Models trained without `rows`. `held_out` says which rows those are."""
+
+    model: ChurnModel
+    baseline: ChurnModel
+    rows: Rows
+    held_out: str
+
+    def predictions(self, rows: Rows) -> dict[str, Floats]:
+        return {_name(model): model.predict(rows.features) for model in (self.model, self.baseline)}
+
+    def moments(self) -> dict[str, Rows]:
+        parts = {"Day close": self.rows.at_close, "Mid-day": self.rows.mid_day}
+        return {name: self.rows[chosen] for name, chosen in parts.items() if chosen.any()}
+
+
+def churn_findings(target: str, model: ChurnModel, rows: Rows, trial: Trial | None) -> Findings:
+    title = target.capitalize()
+    shipped = (
+        f"The saved model ({_name(model).lower()}) learned from {len(rows):,} scores of "
+        f"{len(np.unique(rows.player)):,} players, from {format_day(rows.day.min())} to "
+        f"{format_day(rows.day.max())}. Its medium tier starts at a probability of "
+        f"{model.tier_starts[0]:.2f} and its high tier at {model.tier_starts[1]:.2f}."
+    )
+    if trial is None:
+        verdict = f"{title}: too few players to hold any out, so this model is untested."
+        return Findings([verdict], [], [Section(title, [shipped, _importance(model, rows)])])
+    closes = trial.rows[trial.rows.at_close]
+    blocks: list[Block] = [
+        shipped + " The figures here are those of the same training without the held-out rows.",
+        _calibration(trial),
+        _roc(trial, closes),
+        *_targeting(trial, closes),
+        _importance(model, rows),
+        _by_absence(trial),
+        _tiers(trial.model, closes, target),
+    ]
+    verdict = f"{title}: {_verdict(model, trial, closes)}"
+    return Findings([verdict], [_headline(trial, target)], [Section(title, blocks)])
+
+
+def _verdict(model: ChurnModel, trial: Trial, closes: Rows) -> str:
+    ours, simple = trial.model.predict(closes.features), trial.baseline.predict(closes.features)
+    auc, gain = metrics.auc(closes.label, ours), auc_gain(closes.label, closes.player, ours, simple)
+    level = f"It predicted a rate of {ours.mean():.1%} where {closes.label.mean():.1%} happened."
+    if model.method == ChurnMethod.BASELINE:
+        simple_auc = metrics.auc(closes.label, simple)
+        return f"the model is the simple baseline, days since last seen (AUC {simple_auc:.3f})."
+    leak = " An AUC this high is rarely real: look for a leak." if auc > _SUSPICIOUS_AUC else ""
+    return (
+        f"the model ranks players {standing(gain)} days since last seen, with a held-out AUC of "
+        f"{auc:.3f} against {auc - gain.value:.3f}. {level}{leak}"
+    )
+
+
+def _headline(trial: Trial, target: str) -> Table:
+    lines: list[list[Cell]] = [
+        [name, moment, *(estimate_metric(metric, rows, predicted) for metric in METRICS.values())]
+        for moment, rows in trial.moments().items()
+        for name, predicted in trial.predictions(rows).items()
+    ]
+    return Table(
+        f"{target}_held_out",
+        f"{target.capitalize()}, held out: {trial.held_out}",
+        ("Model", "Scored at", "AUC", "Brier score", "Calibration error"),
+        lines,
+        note=f"95% intervals from redrawing the {len(np.unique(trial.rows.player)):,} players.",
+    )
+
+
+def _calibration(trial: Trial) -> LineChart:
+    lines = [
+        Line(
+            moment,
+            *metrics.reliability(rows.label, trial.model.predict(rows.features))[:2],
+            dots=True,
+        )
+        for moment, rows in trial.moments().items()
+    ]
+    lines.append(Line("Perfect", [0, 1], [0, 1], guide=True))
+    return LineChart("Calibration", "Predicted, by tenths", "Happened", lines)
+
+
+def _roc(trial: Trial, closes: Rows) -> LineChart:
+    lines = [Line(n, *metrics.roc(closes.label, p)) for n, p in trial.predictions(closes).items()]
+    return LineChart(
+        "ROC at day close", "False positive rate", "True positive rate", [*lines, CHANCE]
+    )
+
+
+def _targeting(trial: Trial, closes: Rows) -> list[LineChart]:
+    shares, hits, lifts = np.linspace(0, 1, 51), [], []
+    for name, predicted in trial.predictions(closes).items():
+        stayers, churners = metrics.ranked_counts(closes.label, predicted)
+        found = np.interp(shares, (stayers + churners) / len(closes), churners / churners[-1])
+        hits.append(Line(name, shares, found))
+        lifts.append(Line(name, shares[1:], found[1:] / shares[1:]))
+    across, even = "Share of players, riskiest first", Line("Chance", [0, 1], [1, 1], guide=True)
+    return [
+        LineChart("Hits", across, "Share of leavers found", [*hits, CHANCE]),
+        LineChart("Lift", across, "Times the average rate", [*lifts, even]),
+    ]
+
+
+def _by_absence(trial: Trial) -> LineChart:
+    rows = trial.rows[trial.rows.at_close]
+    days, group = np.unique(rows.features[:, MISSED_DAYS], return_inverse=True)
+    series = {"Predicted": trial.model.predict(rows.features), "Happened": rows.label}
+    lines = [
+        Line(name, days, np.bincount(group, values) / np.bincount(group), dots=True)
+        for name, values in series.items()
+    ]
+    return LineChart("Risk by absence", "Days since last seen", "Rate", lines)
+
+
+def _tiers(model: ChurnModel, closes: Rows, target: str) -> Table:
+    predicted = model.predict(closes.features)
+    lines: list[list[Cell]] = [
+        [
+            name,
+            float(among.mean()),
+            float(predicted[among].mean()),
+            float(closes.label[among].mean()),
+        ]
+        for index, name in enumerate(TIERS)
+        if (among := model.tier(predicted) == index).any()
+    ]
+    columns = ("Tier", "Share of scores", "Predicted", "Happened")
+    formats = dict.fromkeys(columns[1:], ".1%")
+    return Table(f"{target}_tiers", "Tiers at day close", columns, lines, formats)
+
+
+def _importance(model: ChurnModel, rows: Rows) -> BarChart:
+    sample = rows.features[:: len(rows) // _IMPORTANCE_ROWS + 1]
+    moved = np.abs(model.trees.contributions(sample)).mean(axis=0)
+    shown = [column for column in np.argsort(-moved)[:_FEATURES_SHOWN] if moved[column] > 0]
+    bars = [(model.feature_names[column], float(moved[column] / moved.sum())) for column in shown]
+    return BarChart("What moves the score", "Share of all movement", bars)
+
+
+def _name(model: ChurnModel) -> str:
+    return METHOD_NAMES[ChurnMethod(model.method)]

@@ -1,0 +1,164 @@
+"""The study of Rothmeier et al.: every classifier under every labeler, fold by fold."""
+
+import os
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+from playcast.models.churn import ChurnMethod
+from playcast.offline.churn import classifiers, datasets
+from playcast.offline.churn.actions import candidates, count_matrix, one_row_each
+from playcast.offline.churn.classifiers import FOREST, LARGE_TREE
+from playcast.offline.churn.datasets import SERVED, SLIDING, Dataset, Period
+from playcast.offline.churn.labelers import search_trend
+from playcast.offline.churn.learners import estimator_for
+from playcast.offline.churn.metrics import Flags, auc
+from playcast.offline.churn.reduction import Reduction, reduce_actions
+from playcast.offline.export import export_trees
+from playcast.offline.history import History
+from playcast.players.kernel import Features, Floats, Ints
+from playcast.players.settings import FeatureSettings
+
+FOLDS = 10
+SAMPLED_PLAYERS = 7_000  # as many as the paper had
+PLAYCAST = "playcast's features and boosted trees"
+_LEAST_A_CLASS = 5
+_MOST_LATER_ROWS = 5_000
+_IMPORTANCE_ROWS = 300  # in each fold
+
+
+@dataclass
+class Fold:
+    """One fold's results. Scores are by classifier, for its own rows and for the later ones."""
+
+    rows: Ints
+    reduction: Reduction
+    actions: list[str]
+    scores: dict[str, Floats] = field(default_factory=dict)
+    later_scores: dict[str, Floats] = field(default_factory=dict)
+    importance: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One labeler. Folds that lacked a class to learn from are left out."""
+
+    development: Dataset
+    later: Dataset | None
+    folds: list[Fold]
+
+
+@dataclass(frozen=True)
+class Study:
+    players: int
+    periods: list[Period]
+    beginners: int
+    trend: tuple[int, int]
+    experiments: dict[str, Experiment]
+
+
+def run_study(
+    history: History,
+    settings: FeatureSettings,
+    full: bool,
+    progress: Callable[[str], None],
+    folds: int = FOLDS,
+) -> Study:
+    """Raises `NotEnoughData` if the log is too short for folds on different dates."""
+    progress("Churn study: labels and features")
+    periods = datasets.periods(history, folds)
+    players = history.player_count if full else min(history.player_count, SAMPLED_PLAYERS)
+    cuts = [cut for period in periods for cut in period.cuts]
+    sample = datasets.sample_players(history, settings, players, cuts)
+    trend = search_trend(sample.daily("sessions"), periods[0].cuts)
+    (sets, beginners), *later = (datasets.build(sample, period, trend) for period in periods)
+    experiments = {}
+    for name, development in sets.items():
+        independent = later[0][0][name] if later else None
+        experiments[name] = _experiment(name, development, independent, progress)
+    return Study(players, periods, beginners, trend, experiments)
+
+
+def later_rows(later: Dataset) -> Ints:
+    """The rows of the later period that every fold's models are tested on."""
+    return np.random.default_rng(0).permutation(len(later.fold))[:_MOST_LATER_ROWS]
+
+
+def _experiment(
+    labeler: str, development: Dataset, later: Dataset | None, progress: Callable[[str], None]
+) -> Experiment:
+    names = candidates(development.actions)
+    counts = count_matrix(development.actions, len(development.fold), names)
+    work = partial(_fold, labeler, development, later, names, counts)
+    numbers, folds = np.unique(development.fold).tolist(), []
+    with (
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        threadpool_limits(1),
+        ThreadPoolExecutor(os.cpu_count()) as threads,
+    ):
+        for done, fold in enumerate(threads.map(work, numbers), 1):
+            progress(f"Churn study: {labeler.lower()}, fold {done} of {len(numbers)}")
+            folds += [fold] if fold else []
+    return Experiment(development, later, folds)
+
+
+def _fold(
+    labeler: str,
+    data: Dataset,
+    later: Dataset | None,
+    names: list[str],
+    counts: Features,
+    number: int,
+) -> Fold | None:
+    label = data.labels.label
+    training, testing = np.flatnonzero(data.fold != number), np.flatnonzero(data.fold == number)
+    if np.bincount(label[training], minlength=2).min() < _LEAST_A_CLASS:
+        return None
+    distinct = training[one_row_each(data.labels.player[training])]
+    reduction = reduce_actions(counts[distinct], label[distinct])
+    fold = Fold(testing, reduction, [names[column] for column in reduction.selected])
+    features = _with_actions(data, fold.actions)
+    future = _with_actions(later, fold.actions)[later_rows(later)] if later else features[:0]
+    columns = [*data.names, *(f"action:{action}" for action in fold.actions)]
+    for name, estimator in _estimators(labeler, len(training)).items():
+        # OpenMP's limit is kept for each thread.
+        with threadpool_limits(1, "openmp"):
+            fitted = classifiers.fit(name, estimator, features[training], label[training])
+            fold.scores[name] = classifiers.score(fitted, features[testing])
+            fold.later_scores[name] = classifiers.score(fitted, future)
+        if labeler == SLIDING and name in (FOREST, LARGE_TREE):
+            weights = _importance(name, fitted, features[testing], label[testing])
+            fold.importance[name] = dict(zip(columns, weights.tolist(), strict=True))
+    return fold
+
+
+def _estimators(labeler: str, rows: int) -> dict[str, Any]:
+    if labeler == SERVED:
+        return {PLAYCAST: estimator_for(ChurnMethod.BOOSTED, rows)}
+    return classifiers.classifiers(labeler, rows)
+
+
+def _with_actions(data: Dataset, actions: list[str]) -> Features:
+    return np.hstack([data.features, count_matrix(data.actions, len(data.fold), actions)])
+
+
+def _importance(name: str, fitted: Any, features: Features, label: Flags) -> Floats:
+    """As in the paper: impurity for the tree; for the forest, AUC lost by shuffling a column."""
+    if name != FOREST:
+        return np.asarray(fitted.feature_importances_)
+    random, trees = np.random.default_rng(0), export_trees(fitted)
+    rows = random.permutation(len(label))[:_IMPORTANCE_ROWS]
+    features, label = features[rows], label[rows]
+    lost = np.full(trees.width, auc(label, trees.predict(features)))
+    for column in range(trees.width):
+        shuffled = features.copy()
+        shuffled[:, column] = random.permutation(features[:, column])
+        lost[column] -= auc(label, trees.predict(shuffled))
+    return lost
