@@ -6,7 +6,7 @@ import numpy as np
 
 from playcast.players import state as s
 from playcast.players.game import Game, playtime_s
-from playcast.players.kernel import Features, Floats, Ints, inner, kernel, leaf
+from playcast.players.kernel import Features, Floats, Ints, inner, int64, kernel, leaf
 from playcast.players.sessions import end_s, session_at
 from playcast.players.stats import describe, median, put, ratio, statistic_names, trend
 from playcast.telemetry.events import MICROS
@@ -113,23 +113,23 @@ def _played_s(game: Game, state: Ints, age: int) -> tuple[float, float]:
 
 @inner
 def _write_totals(game: Game, state: Ints, days: int, out: Features) -> int:
-    field = np.int64  # numba would compile `_total` again for each literal
     active = last_active = last_purchase = last_amount = weekend = best = 0.0
     last_s = state[s.FIRST_MS] / 1000
     for age in range(days):
         best = max(best, state[_tally(age) + s.BEST_SCORE] / s.HUNDREDTHS)
-        if bought := state[_tally(age) + s.PURCHASES]:
+        bought = state[_tally(age) + s.PURCHASES]
+        if bought:
             last_purchase = age + 1.0
             last_amount = state[_tally(age) + s.SPEND_MICROS] / MICROS / bought
         if state[_tally(age) + s.EVENTS]:
             active, last_active, last_s = active + 1, age + 1.0, _played_s(game, state, age)[1]
             weekend += (state[s.FIRST_DAY] + age + 3) % 7 >= 5
-    spend = _total(state, days, field(s.SPEND_MICROS)) / MICROS
-    purchases = _total(state, days, field(s.PURCHASES))
-    rounds, wins = _total(state, days, field(s.ROUNDS)), _total(state, days, field(s.WINS))
-    moves, cleared = _total(state, days, field(s.MOVES)), _total(state, days, field(s.CLEARED))
-    between_s = _total(state, days, field(s.GAP_SECONDS))
-    between_s -= _total(state, days, field(s.ROUND_SECONDS))
+    spend = _total(state, days, int64(s.SPEND_MICROS)) / MICROS
+    purchases = _total(state, days, int64(s.PURCHASES))
+    rounds, wins = _total(state, days, int64(s.ROUNDS)), _total(state, days, int64(s.WINS))
+    moves, cleared = _total(state, days, int64(s.MOVES)), _total(state, days, int64(s.CLEARED))
+    between_s = _total(state, days, int64(s.GAP_SECONDS))
+    between_s -= _total(state, days, int64(s.ROUND_SECONDS))
     per_round = rounds * s.HUNDREDTHS
     values = (
         spend,
@@ -142,21 +142,21 @@ def _write_totals(game: Game, state: Ints, days: int, out: Features) -> int:
         weekend,
         float((state[s.FIRST_DAY] + 3) % 7),
         max(0.0, between_s) / 60,
-        _total(state, days, field(s.ACTIONS)),
-        _total(state, days, field(s.AD_MICROS)) / MICROS,
-        ratio(wins, wins + _total(state, days, field(s.LOSSES))),
+        _total(state, days, int64(s.ACTIONS)),
+        _total(state, days, int64(s.AD_MICROS)) / MICROS,
+        ratio(wins, wins + _total(state, days, int64(s.LOSSES))),
         best,
-        ratio(_total(state, days, field(s.LIVES)), per_round),
+        ratio(_total(state, days, int64(s.LIVES)), per_round),
         ratio(cleared, per_round),
         ratio(moves, per_round),
-        ratio(_total(state, days, field(s.DIFFICULTY)), per_round),
-        ratio(_total(state, days, field(s.SKILL)), per_round),
+        ratio(_total(state, days, int64(s.DIFFICULTY)), per_round),
+        ratio(_total(state, days, int64(s.SKILL)), per_round),
         ratio(cleared, moves),
-        ratio(_total(state, days, field(s.SCORE)), moves),
+        ratio(_total(state, days, int64(s.SCORE)), moves),
         ratio(rounds, _total(state, days, game.sessions)),
         last_amount,
     )
-    return put(out, np.int64(0), values)
+    return put(out, int64(0), values)
 
 
 @inner
@@ -195,7 +195,7 @@ def _write_daily(game: Game, state: Ints, days: int, series: Floats, out: Featur
 
 @inner
 def _write_by_session(state: Ints, series: Floats, out: Features, at: int) -> int:
-    table, width = np.int64(s.WEEK_SESSIONS), np.int64(s.WEEK_SESSION_WIDTH)
+    table, width = int64(s.WEEK_SESSIONS), int64(s.WEEK_SESSION_WIDTH)
     sessions = state[table]
     for which in range(len(_SESSION_FIELDS)):
         for index in range(sessions):

@@ -100,6 +100,8 @@ def _read_shard(
     rows = {day: ltv_rows(events, settings, calendar, day) for day in days}
     final = rows[FINAL_DAY]
     kept = np.random.default_rng(len(events)).random(len(final.player)) < share
+    # A player whose install event comes a day after first sight has no known age on day 1.
+    kept &= np.isin(final.player, rows[min(days)].player)
     player, install_day = final.player[kept], final.install_day[kept]
     by_day = {}
     for day, found in rows.items():
