@@ -14,7 +14,7 @@ from playcast.players.calendar import NO_DAY, Calendar
 from playcast.players.churn_features import GENERAL_FEATURE_COUNT, new_scratch, write_churn_features
 from playcast.players.fold import fold_until
 from playcast.players.game import Game, day_of, game_of, install_day, playtime_s
-from playcast.players.kernel import Features, Floats, Ints, kernel
+from playcast.players.kernel import Features, Floats, Ints, int64, kernel
 from playcast.players.ltv_features import LTV_FEATURE_COUNT, new_series, write_ltv_features
 from playcast.players.record import new_states, reset
 from playcast.players.settings import FeatureSettings
@@ -110,7 +110,7 @@ def _snapshots(
     features: Features,
     facts: NDArray[np.void],
 ) -> None:
-    state, scratch = new_states(np.int64(1))[0], new_scratch()
+    state, scratch = new_states(int64(1))[0], new_scratch()
     current, left = -1, rows[:0]
     for wanted in order:
         if player[wanted] != current:
@@ -128,7 +128,7 @@ def _first_days(
 ) -> tuple[Features, NDArray[np.void]]:
     features = np.empty((len(starts) - 1, LTV_FEATURE_COUNT), np.float32)
     facts = np.empty(len(starts) - 1, FACTS)
-    state, series = new_states(np.int64(1))[0], new_series()
+    state, series = new_states(int64(1))[0], new_series()
     for player in range(len(starts) - 1):
         reset(game, state)
         mine = rows[starts[player] : starts[player + 1]]
@@ -143,7 +143,7 @@ def _first_days(
 @kernel
 def _player_days(game: Game, rows: NDArray[np.void], starts: Ints, texts: Texts) -> Ints:
     table, count = np.empty((len(rows), _DAY_WIDTH), np.int64), 0
-    state = new_states(np.int64(1))[0]
+    state = new_states(int64(1))[0]
     for player in range(len(starts) - 1):
         reset(game, state)
         left = rows[starts[player] : starts[player + 1]]

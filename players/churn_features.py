@@ -9,7 +9,7 @@ import numpy as np
 from playcast.players import state as s
 from playcast.players.calendar import DAY_MS, WINDOW_DAYS
 from playcast.players.game import Game, day_of, missed_days, playtime_s
-from playcast.players.kernel import Features, Floats, Ints, inner, kernel, leaf
+from playcast.players.kernel import Features, Floats, Ints, inner, int64, kernel, leaf
 from playcast.players.sessions import end_s, session_at
 from playcast.players.settings import FeatureSettings
 from playcast.players.stats import describe, put, ratio, statistic_names
@@ -122,14 +122,14 @@ def _write_moment(game: Game, state: Ints, as_of_ms: int, day: int, out: Feature
         float((day + 3) % 7),  # Monday is 0
         (last_ms - game.starts_ms[last_day]) / HOUR_MS,
     )
-    return put(out, np.int64(0), values)
+    return put(out, int64(0), values)
 
 
 @inner
 def _write_lifetime(game: Game, state: Ints, day: int, out: Features, at: int) -> int:
     total = state[s.LIFETIME :]
     sessions, rounds = float(total[game.sessions]), float(total[s.ROUNDS])
-    seconds = float(playtime_s(game, state, np.int64(s.LIFETIME)))
+    seconds = float(playtime_s(game, state, int64(s.LIFETIME)))
     live_days = game.live_count[day] - game.live_count[state[s.FIRST_DAY]] + 1
     best_day, purchase_day = state[s.BEST_SCORE_ROUND_DAY], state[s.LAST_PURCHASE_DAY]
     values = (
@@ -219,7 +219,7 @@ def _write_window(game: Game, state: Ints, window: Ints, out: Features, at: int)
 @inner
 def _write_sessions(game: Game, state: Ints, first_day: int, out: Features, at: int) -> int:
     """The last sessions, as inferred from gaps, that started inside the window."""
-    table, width = np.int64(s.RECENT_SESSIONS), np.int64(s.RECENT_SESSION_WIDTH)
+    table, width = int64(s.RECENT_SESSIONS), int64(s.RECENT_SESSION_WIDTH)
     length = rounds = longest = gaps = gap_total = 0.0
     gap, previous_end_s = NEVER, 0
     for index in range(state[table]):
@@ -243,7 +243,7 @@ def _write_daily(
     for index, day in enumerate(window):
         run = 0.0 if s.played_on(state, day) else run + 1
         series[index] = run
-        tallied |= np.int64(_has_tally(state, day)) << index
+        tallied |= int64(_has_tally(state, day)) << index
     at = describe(series, out, at)
     for which in range(len(_FIELDS)):
         field = game.sessions if _FIELDS[which] == s.GAP_SESSIONS else _FIELDS[which]

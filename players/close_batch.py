@@ -14,7 +14,7 @@ from playcast.players.churn_features import (
     write_churn_features,
 )
 from playcast.players.game import Game, day_of, install_day, missed_days
-from playcast.players.kernel import Bytes, Features, Ints, inner, kernel
+from playcast.players.kernel import Bytes, Features, Ints, inner, int64, kernel
 from playcast.players.ltv_features import (
     LTV_DAYS,
     LTV_FEATURE_COUNT,
@@ -52,7 +52,7 @@ def close_batch(game: Game, buffer: Bytes, record_starts: Ints, day: int) -> Clo
     features = np.empty((players, GENERAL_FEATURE_COUNT + game.action_count), np.float32)
     today, ltv_day = np.zeros((players, s.RECENT_WIDTH), np.int64), np.zeros(players, np.int64)
     ltv_features = np.empty((players, LTV_FEATURE_COUNT), np.float32)
-    states, scratch, series = record.new_states(np.int64(4)), new_scratch(), new_series()
+    states, scratch, series = record.new_states(int64(4)), new_scratch(), new_series()
     for player in range(players):
         stop = record_starts[player + 1]
         count, at = record.read_status(buffer, record_starts[player], stop, status[player])

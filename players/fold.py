@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from playcast.players import sessions
 from playcast.players import state as s
 from playcast.players.game import day_of
-from playcast.players.kernel import Ints, inner, leaf
+from playcast.players.kernel import Ints, inner, int64, leaf
 from playcast.players.tally import (
     Places,
     count,
@@ -42,7 +42,7 @@ def fold_event(starts_ms: Ints, state: Ints, event: np.void, day: int, texts: Te
     count_event(state, places, event)
     if not event["play"]:
         return False
-    count(state, places, np.int64(s.EVENTS), np.int64(1))
+    count(state, places, int64(s.EVENTS), int64(1))
     _join_recent_session(starts_ms, state, event)
     if places[1] != s.NOWHERE:
         _note_first_week(starts_ms, state, event, day, places, texts)
@@ -148,8 +148,8 @@ def _mark_played(state: Ints, day: int) -> bool:
 @inner
 def _count_session(starts_ms: Ints, state: Ints, session: int, sign: int) -> None:
     places = places_of(state, day_of(starts_ms, state[session + s.START_S] * 1000))
-    count(state, places, np.int64(s.GAP_SESSIONS), sign)
-    count(state, places, np.int64(s.GAP_SECONDS), sign * state[session + s.LENGTH_S])
+    count(state, places, int64(s.GAP_SESSIONS), sign)
+    count(state, places, int64(s.GAP_SECONDS), sign * state[session + s.LENGTH_S])
 
 
 @inner
@@ -160,12 +160,12 @@ def _join_recent_session(starts_ms: Ints, state: Ints, event: np.void) -> None:
     if stop == 0 and state[table] == s.RECENT_SESSION_COUNT:
         return  # older than every session kept, so perhaps part of one already counted
     for index in range(start, stop):
-        _count_session(starts_ms, state, sessions.session_at(table, width, index), np.int64(-1))
+        _count_session(starts_ms, state, sessions.session_at(table, width, index), int64(-1))
     session = sessions.join(state, table, width, start, stop, second)
     state[session + s.SESSION_ROUNDS] += event["kind"] == Kind.ROUND
-    _count_session(starts_ms, state, session, np.int64(1))
+    _count_session(starts_ms, state, session, int64(1))
     if state[table] > s.RECENT_SESSION_COUNT:
-        sessions.remove(state, table, width, np.int64(0))
+        sessions.remove(state, table, width, int64(0))
 
 
 @inner
@@ -173,8 +173,8 @@ def _note_first_week(
     starts_ms: Ints, state: Ints, event: np.void, day: int, places: Places, texts: Texts
 ) -> None:
     time_ms = event["time_ms"]
-    count(state, places, np.int64(s.FIRST_SECOND_LEFT), (starts_ms[day + 1] - time_ms) // 1000)
-    count(state, places, np.int64(s.LAST_SECOND), (time_ms - starts_ms[day]) // 1000)
+    count(state, places, int64(s.FIRST_SECOND_LEFT), (starts_ms[day + 1] - time_ms) // 1000)
+    count(state, places, int64(s.LAST_SECOND), (time_ms - starts_ms[day]) // 1000)
     table, width = _WEEK
     start, stop = sessions.touched(state, table, width, time_ms // 1000)
     session = sessions.join(state, table, width, start, stop, time_ms // 1000)

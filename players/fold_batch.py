@@ -15,7 +15,7 @@ from playcast.players.churn_features import (
 )
 from playcast.players.fold import fold_event
 from playcast.players.game import Game, day_of, install_day, missed_days
-from playcast.players.kernel import Bytes, Features, Ints, inner, kernel
+from playcast.players.kernel import Bytes, Features, Ints, inner, int64, kernel
 from playcast.players.ltv_features import LTV_FEATURE_COUNT, new_series, write_ltv_features
 from playcast.players.record import BEFORE_DAY, NO_END
 from playcast.players.status import (
@@ -73,7 +73,7 @@ def fold_batch(
     activated_day = np.zeros(len(rows), np.int64)
     scored, score_count = np.empty(len(rows) if score_each else players, SCORED), 0
     features = np.empty((len(scored), GENERAL_FEATURE_COUNT + game.action_count), np.float32)
-    states, ids = record.new_states(np.int64(4)), np.empty(record.REMEMBERED_IDS, np.int64)
+    states, ids = record.new_states(int64(4)), np.empty(record.REMEMBERED_IDS, np.int64)
     scratch, series = new_scratch(), new_series()
     for player in range(players):
         mine, stop = order[starts[player] : starts[player + 1]], record_starts[player + 1]
@@ -109,7 +109,7 @@ def fold_batch(
                     score_count += 1
         write_facts(game, states[count - 1], closed, facts[player])
         if revised[player] == NEW_FEATURES:
-            days = np.int64(s.WEEK_DAYS)
+            days = int64(s.WEEK_DAYS)
             write_ltv_features(game, states[count - 1], days, series, ltv_features[player])
         bodies = record.with_room(bodies, body_starts[player], record.body_bound(states[:count]))
         at = record.write_states(game, bodies, body_starts[player], states[:count], buffer)
@@ -138,7 +138,7 @@ def group_by_player(player_of_row: NDArray[np.int32], players: int) -> tuple[Int
 @inner
 def _days_ahead(game: Game, rows: NDArray[np.void], mine: Ints, closed_day: int) -> int:
     """How many days after the open one these rows can fall on."""
-    first_ms, last_ms = np.int64(1 << 62), np.int64(0)
+    first_ms, last_ms = int64(1 << 62), int64(0)
     for row in mine:
         first_ms, last_ms = min(first_ms, rows[row]["time_ms"]), max(last_ms, rows[row]["time_ms"])
     if last_ms < game.starts_ms[closed_day + 2]:

@@ -19,6 +19,12 @@ Floats = NDArray[np.float64]
 Features = NDArray[np.float32]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Wraps a constant argument, or numba compiles the kernel again for each value passed.
+int64 = cast(Callable[[Any], int], np.int64)
+# numba's type hints leave out its settings and some of its options.
+_config: Any = numba.config
+_njit: Any = numba.njit
+
 
 def _cache_folder() -> str:
     # numba notices a change only in a kernel's own file, not in the kernels that it calls,
@@ -26,7 +32,7 @@ def _cache_folder() -> str:
     sources = [Path(events.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    folder = Path(numba.config.CACHE_DIR or cache, "playcast", "kernels", digest)
+    folder = Path(_config.CACHE_DIR or cache, "playcast", "kernels", digest)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:  # a service account may have no home to write to
@@ -39,14 +45,12 @@ _CACHE_FOLDER = _cache_folder()
 
 def kernel(function: Function, **options: bool) -> Function:
     """Compile on first call, keep the result on disk, and run without the GIL."""
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
+    users_folder, _config.CACHE_DIR = _config.CACHE_DIR, _CACHE_FOLDER
     try:
-        jit = numba.njit(
-            cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
-        )
+        jit = _njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
         return cast(Function, jit(function))
     finally:
-        numba.config.CACHE_DIR = users_folder
+        _config.CACHE_DIR = users_folder
 
 
 def leaf(function: Function) -> Function:
@@ -56,7 +60,5 @@ def leaf(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """A leaf that only other kernels call. It compiles fastest, but Python must not call it."""
-    jit = numba.njit(
-        error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False
-    )
+    jit = _njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False)
     return cast(Function, jit(function))

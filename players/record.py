@@ -15,7 +15,7 @@ import numpy as np
 
 from playcast.players import state as s
 from playcast.players.game import Game, day_of
-from playcast.players.kernel import Bytes, Ints, inner, kernel
+from playcast.players.kernel import Bytes, Ints, inner, int64, kernel
 from playcast.players.status import STATUS_WIDTH
 from playcast.players.texts import LENGTH_BITS, LENGTH_MASK
 from playcast.players.varints import (
@@ -64,8 +64,8 @@ def read_status(buffer: Bytes, start: int, stop: int, status: Ints) -> tuple[int
 
 @inner
 def reset(game: Game, state: Ints) -> None:
-    s.clear(state, np.int64(0), _stored_width(game))
-    s.clear(state, np.int64(s.TEXTS), len(state))
+    s.clear(state, int64(0), _stored_width(game))
+    s.clear(state, int64(s.TEXTS), len(state))
 
 
 @inner
@@ -108,7 +108,7 @@ def with_room(out: Bytes, used: int, needed: int) -> Bytes:
     if used + needed <= len(out):
         return out
     larger = np.empty(2 * (used + needed), np.uint8)
-    copy_bytes(larger, np.int64(0), out, np.int64(0), used)
+    copy_bytes(larger, int64(0), out, int64(0), used)
     return larger
 
 

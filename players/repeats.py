@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from playcast.players.kernel import Bytes, Ints, inner
+from playcast.players.kernel import Bytes, Ints, inner, int64
 from playcast.players.record import ID_BYTES, REMEMBERED_IDS
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.events import Events
@@ -68,7 +68,7 @@ def read_ids(buffer: Bytes, start: int, stop: int, ids: Ints) -> int:
     for index in range(count):
         value = 0
         for byte in range(ID_BYTES):
-            value |= np.int64(buffer[np.uint64(start + index * ID_BYTES + byte)]) << 8 * byte
+            value |= int64(buffer[np.uint64(start + index * ID_BYTES + byte)]) << 8 * byte
         ids[index] = value
     return count
 
@@ -86,7 +86,7 @@ def write_ids(out: Bytes, at: int, ids: Ints, count: int) -> int:
 @inner
 def remember_id(ids: Ints, count: int, event_key: np.uint64) -> bool:
     """Add the id to the ring, unless it is there already."""
-    value = np.int64(event_key >> _ID_SHIFT)
+    value = int64(event_key >> _ID_SHIFT)
     found = False
     for index in range(np.uint64(min(count, REMEMBERED_IDS))):
         found |= ids[index] == value

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from playcast.players import state as s
-from playcast.players.kernel import Ints, inner
+from playcast.players.kernel import Ints, inner, int64
 from playcast.telemetry.events import Kind
 
 Places = tuple[int, int]
@@ -64,40 +64,39 @@ def count(state: Ints, places: Places, field: int, value: int) -> None:
 @inner
 def count_event(state: Ints, places: Places, event: np.void) -> None:
     """Count what the event's type and fields say was done."""
-    field = np.int64  # numba would compile `count` again for each literal
     kind = event["kind"]
     if event["level"] > 0:
-        count(state, places, field(s.LEVEL), whole(event["level"]))
+        count(state, places, int64(s.LEVEL), whole(event["level"]))
     if kind == Kind.ROUND:
-        count(state, places, field(s.ROUNDS), field(1))
-        count(state, places, field(s.SCORE), hundredths(event["score"]))
-        count(state, places, field(s.BEST_SCORE), hundredths(event["score"]))
-        count(state, places, field(s.WINS), field(event["won"] > 0))
-        count(state, places, field(s.ROUND_SECONDS), whole(event["duration_s"]))
+        count(state, places, int64(s.ROUNDS), int64(1))
+        count(state, places, int64(s.SCORE), hundredths(event["score"]))
+        count(state, places, int64(s.BEST_SCORE), hundredths(event["score"]))
+        count(state, places, int64(s.WINS), int64(event["won"] > 0))
+        count(state, places, int64(s.ROUND_SECONDS), whole(event["duration_s"]))
         if places[1] != s.NOWHERE:
-            count(state, places, field(s.LOSSES), field(event["won"] == 0))
-            count(state, places, field(s.LIVES), hundredths(event["lives"]))
-            count(state, places, field(s.CLEARED), hundredths(event["cleared"]))
-            count(state, places, field(s.MOVES), hundredths(event["moves"]))
-            count(state, places, field(s.DIFFICULTY), hundredths(event["difficulty"]))
-            count(state, places, field(s.SKILL), hundredths(event["skill"]))
+            count(state, places, int64(s.LOSSES), int64(event["won"] == 0))
+            count(state, places, int64(s.LIVES), hundredths(event["lives"]))
+            count(state, places, int64(s.CLEARED), hundredths(event["cleared"]))
+            count(state, places, int64(s.MOVES), hundredths(event["moves"]))
+            count(state, places, int64(s.DIFFICULTY), hundredths(event["difficulty"]))
+            count(state, places, int64(s.SKILL), hundredths(event["skill"]))
     elif kind == Kind.CURRENCY:
         delta = hundredths(event["delta"])
-        count(state, places, field(s.EARNED if delta > 0 else s.SPENT), abs(delta))
-        count(state, places, field(s.BALANCE), hundredths(event["balance"]))
+        count(state, places, int64(s.EARNED if delta > 0 else s.SPENT), abs(delta))
+        count(state, places, int64(s.BALANCE), hundredths(event["balance"]))
     elif kind == Kind.SESSION_START:
-        count(state, places, field(s.MARKED_SESSIONS), field(1))
+        count(state, places, int64(s.MARKED_SESSIONS), int64(1))
     elif kind == Kind.SESSION_END:
-        count(state, places, field(s.MARKED_SECONDS), whole(event["duration_s"]))
+        count(state, places, int64(s.MARKED_SECONDS), whole(event["duration_s"]))
     elif kind == Kind.ACTION and event["play"]:
-        count(state, places, field(s.ACTIONS), times_done(event))
+        count(state, places, int64(s.ACTIONS), times_done(event))
     elif kind == Kind.SOCIAL:
-        count(state, places, field(s.SOCIAL), field(1))
+        count(state, places, int64(s.SOCIAL), int64(1))
     elif kind == Kind.AD_REVENUE:
-        count(state, places, field(s.AD_MICROS), event["amount_micros"])
+        count(state, places, int64(s.AD_MICROS), event["amount_micros"])
     elif kind in (Kind.PURCHASE.value, Kind.REFUND.value):
-        count(state, places, field(s.PURCHASES), field(kind == Kind.PURCHASE))
-        count(state, places, field(s.SPEND_MICROS), spend_micros(event))
+        count(state, places, int64(s.PURCHASES), int64(kind == Kind.PURCHASE))
+        count(state, places, int64(s.SPEND_MICROS), spend_micros(event))
 
 
 @inner

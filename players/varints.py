@@ -7,7 +7,7 @@ vector can gain fields at its end and still read what was stored before.
 
 import numpy as np
 
-from playcast.players.kernel import Bytes, Ints, inner
+from playcast.players.kernel import Bytes, Ints, inner, int64
 
 LONGEST_CODE = 10
 _unsigned = np.uint64  # an index that numba need not check for being negative
@@ -27,7 +27,7 @@ def write_code(out: Bytes, at: int, code: int) -> int:
 def read_code(buffer: Bytes, at: int) -> tuple[int, int]:
     code = shift = 0
     while True:
-        byte = np.int64(buffer[_unsigned(at)])
+        byte = int64(buffer[_unsigned(at)])
         code |= (byte & 127) << shift
         at += 1
         if byte < 128:
@@ -51,7 +51,7 @@ def write_vector(out: Bytes, at: int, vector: Ints) -> int:
                     at = write_code(out, at, (index - 1 - written) << 1 | 1)
                 at = write_code(out, at, (value << 1 ^ value >> 63) << 1)
                 written = index
-    return write_code(out, at, np.int64(0))
+    return write_code(out, at, int64(0))
 
 
 @inner
