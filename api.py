@@ -1,0 +1,166 @@
+"""playcast for notebooks: `read`, `features`, `train` and `score`.
+
+Each takes files, or a pandas or Polars frame, and works as the command of the same name does,
+with the settings in playcast.toml. A pandas frame in gives a pandas frame out.
+"""
+
+import warnings
+from collections.abc import Mapping as Pairs
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, overload
+
+import polars as pl
+
+from playcast.cli.options import check_currency, history_of
+from playcast.cli.settings import load_settings
+from playcast.models.model import Model
+from playcast.offline.history import History
+from playcast.offline.scoring import features_table, score_table
+from playcast.players.settings import FeatureSettings
+from playcast.telemetry.errors import PlaycastError
+from playcast.telemetry.files import Reading, read_files, read_frame
+from playcast.telemetry.frames import SCHEMA, public_columns
+from playcast.telemetry.mapping import Mapping
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from playcast.offline.training import Training
+
+__all__ = ["Model", "PlaycastError", "features", "read", "score", "train"]
+
+Log: TypeAlias = str | Path | Sequence[str | Path] | pl.DataFrame | pl.LazyFrame
+Day: TypeAlias = str | date | None
+Served: TypeAlias = "Training | Model | str | Path"
+Flags: TypeAlias = Pairs[str, str] | None
+
+
+@overload
+def read(
+    log: Log, *, map: Flags = ..., set: Flags = ..., format: str | None = ...
+) -> pl.DataFrame: ...
+@overload
+def read(
+    log: "pd.DataFrame", *, map: Flags = ..., set: Flags = ..., format: str | None = ...
+) -> "pd.DataFrame": ...
+def read(
+    log: "Log | pd.DataFrame", *, map: Flags = None, set: Flags = None, format: str | None = None
+) -> "pl.DataFrame | pd.DataFrame":
+    """A log's valid events in playcast's columns, in the log's order. Warns of rejected rows.
+
+    `map` gives the column of a field and `set` its value, as in `map={"player_id": "uid"}`.
+    """
+    mapping = load_settings().mapping.with_flags(_flags(map), _flags(set), format)
+    reading = _reading(log, mapping)
+    events = public_columns(reading.collect())
+    _warn_of_rejects(reading, stacklevel=3)
+    return _like(log, events)
+
+
+@overload
+def features(log: Log, *, as_of: Day = ..., model: "Served | None" = ...) -> pl.DataFrame: ...
+@overload
+def features(
+    log: "pd.DataFrame", *, as_of: Day = ..., model: "Served | None" = ...
+) -> "pd.DataFrame": ...
+def features(
+    log: "Log | pd.DataFrame", *, as_of: Day = None, model: "Served | None" = None
+) -> "pl.DataFrame | pd.DataFrame":
+    """Each player's churn features at the close of `as_of`, by default the log's last day."""
+    history, settings = _history(log, as_of, _model(model).settings if model else None)
+    return _like(log, features_table(history, settings))
+
+
+def train(
+    log: "Log | pd.DataFrame",
+    *,
+    as_of: Day = None,
+    ltv_horizon: int | None = None,
+    churn_model: str = "auto",
+    ltv_model: str = "auto",
+    disengagement: bool = False,
+    like: "Served | None" = None,
+) -> "Training":
+    """The models that the log supports. `.findings` judges them and `.save(path)` keeps them."""
+    from playcast.offline import training
+
+    served = _model(like).settings if like else None
+    history, settings = _history(log, as_of, served)
+    choices = training.TrainingOptions(
+        churn_model=churn_model,
+        ltv_model=ltv_model,
+        ltv_horizon_days=ltv_horizon,
+        disengagement=disengagement,
+        currency=settings.currency,
+        like=served,
+    )
+    return training.train(history, choices)
+
+
+@overload
+def score(log: Log, model: Served, *, as_of: Day = ...) -> pl.DataFrame: ...
+@overload
+def score(log: "pd.DataFrame", model: Served, *, as_of: Day = ...) -> "pd.DataFrame": ...
+def score(
+    log: "Log | pd.DataFrame", model: Served, *, as_of: Day = None
+) -> "pl.DataFrame | pd.DataFrame":
+    """Each player's scores. `model` is what `train` returned, or a model folder."""
+    served = _model(model)
+    return _like(log, score_table(_history(log, as_of, served.settings)[0], served))
+
+
+def _flags(pairs: Flags) -> list[str]:
+    return [f"{field}={value}" for field, value in (pairs or {}).items()]
+
+
+def _model(model: Served) -> Model:
+    if isinstance(model, str | Path):
+        return Model.load(model)
+    return model if isinstance(model, Model) else model.model
+
+
+def _history(
+    log: "Log | pd.DataFrame", as_of: Day, served: FeatureSettings | None
+) -> tuple[History, FeatureSettings]:
+    settings = load_settings()
+    if served:
+        check_currency(settings.mapping, served)
+    reading = _reading(log, settings.mapping)
+    day = f"{as_of:%Y-%m-%d}" if isinstance(as_of, date) else as_of
+    history = history_of(reading, (served or settings).timezone, day)
+    _warn_of_rejects(reading, stacklevel=4)
+    return history, served or history.settings(settings.mapping.currency)
+
+
+def _reading(log: "Log | pd.DataFrame", mapping: Mapping) -> Reading:
+    if isinstance(log, str | Path):
+        return read_files([log], mapping)
+    if isinstance(log, Sequence):
+        return read_files(log, mapping)
+    frame = log.lazy().collect() if isinstance(log, pl.DataFrame | pl.LazyFrame) else _polars(log)
+    # What `read` returned has been through the mapping, and must not be converted twice.
+    was_read = {*public_columns(SCHEMA.to_frame()).columns} <= {*frame.columns}
+    return read_frame(frame, mapping.canonical() if was_read else mapping)
+
+
+def _polars(frame: "pd.DataFrame") -> pl.DataFrame:
+    frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame)
+    # Arrow refuses a column that mixes numbers and text, as ids often do.
+    mixed = [name for name in frame if frame[name].dtype == object and _is_flat(frame[name])]
+    return pl.from_pandas(frame.astype(dict.fromkeys(mixed, "string")))
+
+
+def _is_flat(column: "pd.Series") -> bool:
+    return not any(isinstance(value, dict | list) for value in column.dropna().head(1))
+
+
+def _like(log: "Log | pd.DataFrame", table: pl.DataFrame) -> "pl.DataFrame | pd.DataFrame":
+    is_pandas = not isinstance(log, str | Path | Sequence | pl.DataFrame | pl.LazyFrame)
+    return table.to_pandas() if is_pandas else table
+
+
+def _warn_of_rejects(reading: Reading, stacklevel: int) -> None:
+    if reading.rejected:
+        warnings.warn(reading.summary(), stacklevel=stacklevel)
