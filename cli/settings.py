@@ -8,6 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from playcast.models.decisions import Rules
+from playcast.stream.delivery.settings import DeliverySettings
+from playcast.stream.http.settings import HttpSettings
 from playcast.stream.settings import StreamSettings
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.mapping import Mapping
@@ -25,6 +27,8 @@ class Settings(BaseModel):
     mapping: Mapping = Mapping()
     rules: Rules = Rules()
     stream: StreamSettings = StreamSettings()
+    delivery: DeliverySettings = DeliverySettings()
+    http: HttpSettings = HttpSettings()
 
 
 def load_settings() -> Settings:

@@ -57,6 +57,30 @@ class LtvScore(PlayerOutput):
     percentile: float = Field(ge=0, le=100, description="Of ltv_future, among recent installs.")
 
 
+class CrmDecision(PlayerOutput):
+    """A change in a player that is worth a message."""
+
+    kind: Literal["crm"]
+    transition: Literal["at_risk", "recovered", "lapsed", "high_value", "high_value_at_risk"]
+    stage: Literal["active", "at_risk", "lapsed"] = Field(description="After the transition.")
+    holdout: bool = Field(description="If true, do not act: the player is a control for `lift`.")
+    high_value: bool
+    offer: Literal["small", "medium", "large"] = Field(description="By the player's LTV rank.")
+    reasons: list[str] = Field(description="What raised the risk most; empty for good news.")
+    churn_probability: float | None = Field(None, ge=0, le=1)
+    ltv_future: float | None = Field(None, ge=0, description="The last predicted, if any.")
+
+
+class AdExclusion(PlayerOutput):
+    """Whether to keep in-game ads from a player, from now until their next such event."""
+
+    kind: Literal["ad_exclusion"]
+    excluded: bool
+    reason: Literal["predicted_value", "payer"] = Field(
+        description="For a removal, the reason that has ended."
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class Outputs:
     """Outputs of one kind. Each column is a list, or one value that all of them share."""
