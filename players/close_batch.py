@@ -63,7 +63,6 @@ def close_batch(game: Game, buffer: Bytes, record_starts: Ints, day: int) -> Clo
         due[player] = status[player, CLOSED_DAY] < day and state[s.SEEN] > 0
         if due[player]:
             write_facts(game, state, day, facts[player])
-            facts[player]["newest_purchase_day"] = newest[s.LAST_PURCHASE_DAY]
             write_churn_features(
                 game, state, game.starts_ms[day + 1] - 1, scratch, features[player]
             )

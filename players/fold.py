@@ -37,7 +37,7 @@ def fold_event(starts_ms: Ints, state: Ints, event: np.void, day: int, texts: Te
     state[s.SEEN] += 1
     if day > state[s.RING_DAY]:
         _turn_rings(state, day)
-    _note_milestones(state, event, day)
+    _note_milestones(starts_ms, state, event, day)
     places = places_of(state, day)
     count_event(state, places, event)
     if not event["play"]:
@@ -111,7 +111,7 @@ def _turn_rings(state: Ints, day: int) -> None:
 
 
 @inner
-def _note_milestones(state: Ints, event: np.void, day: int) -> None:
+def _note_milestones(starts_ms: Ints, state: Ints, event: np.void, day: int) -> None:
     kind = event["kind"]
     age = day - state[s.FIRST_DAY]
     if age < s.WEEK_DAYS:
@@ -124,6 +124,10 @@ def _note_milestones(state: Ints, event: np.void, day: int) -> None:
         state[s.LAST_PURCHASE_DAY] = max(state[s.LAST_PURCHASE_DAY], day)
         largest = state[s.LARGEST_PURCHASE_MICROS]
         state[s.LARGEST_PURCHASE_MICROS] = max(largest, event["amount_micros"])
+        paid_ms = state[s.PAID_MS]
+        is_first = paid_ms < starts_ms[day] or event["time_ms"] < paid_ms < starts_ms[day + 1]
+        if is_first and event["amount_micros"]:
+            state[s.PAID_MS] = event["time_ms"]
     elif kind == Kind.INSTALL and not 0 < state[s.INSTALL_LAG] <= age:
         state[s.INSTALL_LAG] = age + 1
 

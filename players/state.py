@@ -72,10 +72,11 @@ HISTORY_DAYS = 2 * WORD_DAYS
     BEST_SCORE_ROUND_DAY,
     WEEK_DROPPED,
     LAST_PURCHASE_DAY,
+    PAID_MS,  # the first payment of the last day that had one
     LARGEST_PURCHASE_MICROS,
     WEEK_SPEND_MICROS,
     LIFETIME,
-) = range(13)
+) = range(14)
 
 # Kept through the first weeks. A session table is its length, then its rows and one spare.
 WEEK = LIFETIME + LIFETIME_WIDTH

@@ -21,6 +21,12 @@ STATUS_FIELDS = (
     "ltv_high",
     "ltv_percentile",
     "awake_until",  # a lapsed player still gets day closes up to this day
+    # What the last decisions said: see `models/crm.py` and `models/ad_exclusion.py`.
+    "crm_stage",
+    "crm_day",
+    "crm_high_value",
+    "ad_free",
+    "ad_rank",
 )
 STATUS = np.dtype([(name, np.int64) for name in STATUS_FIELDS])
 STATUS_WIDTH = len(STATUS_FIELDS)
@@ -41,8 +47,7 @@ FACTS = np.dtype(
         ("spend_micros", np.int64),
         ("week_spend_micros", np.int64),
         ("last_purchase_day", np.int64),
-        # Unlike the rest, this counts events of days after the one described.
-        ("newest_purchase_day", np.int64),
+        ("paid_ms", np.int64),  # the first payment of the last day that had one; 0 before any
         ("profile", np.int64, (_PROFILE_FIELDS,)),
     ]
 )
@@ -59,6 +64,7 @@ def write_facts(game: Game, state: Ints, day: int, facts: np.void) -> None:
     facts["purchases"] = state[s.LIFETIME + s.PURCHASES]
     facts["spend_micros"] = state[s.LIFETIME + s.SPEND_MICROS]
     facts["week_spend_micros"] = state[s.WEEK_SPEND_MICROS]
-    facts["last_purchase_day"] = facts["newest_purchase_day"] = state[s.LAST_PURCHASE_DAY]
+    facts["last_purchase_day"] = state[s.LAST_PURCHASE_DAY]
+    facts["paid_ms"] = state[s.PAID_MS]
     for field in range(_PROFILE_FIELDS):
         facts["profile"][field] = state[s.TEXTS + field]
