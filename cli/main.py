@@ -4,7 +4,18 @@ import sys
 
 import typer
 
-from playcast.cli import options, scoring, simulate
+from playcast.cli import (
+    actions,
+    demo,
+    inspect,
+    operations,
+    options,
+    scoring,
+    simulate,
+    streaming,
+    training,
+    worker,
+)
 from playcast.telemetry.errors import PlaycastError
 
 app = typer.Typer(
@@ -17,7 +28,11 @@ app = typer.Typer(
 
 app.command()(simulate.simulate)
 app.command()(scoring.features)
+app.command()(training.train)
+app.command()(training.compare)
 app.command()(scoring.score)
+for group in (inspect, worker, streaming, actions, operations, demo):
+    app.add_typer(group.app)
 
 
 def main() -> None:
