@@ -49,9 +49,10 @@ class Change(Struct):
     @classmethod
     def of(cls, comparison: Comparison, since_day: int) -> Self:
         topic, expected, observed = comparison.topic, comparison.expected, comparison.observed
+        verb, against = "rose" if comparison.deviation > 0 else "fell", _AGAINST[topic.family.layer]
         words = (
-            f"{topic.label} {'rose' if comparison.deviation > 0 else 'fell'} to "
-            f"{observed:{topic.style}} against {_AGAINST[topic.family.layer]} {expected:{topic.style}}"
+            f"{topic.label} {verb} to {observed:{topic.style}} "
+            f"against {against} {expected:{topic.style}}"
         )
         return cls(
             topic.name, topic.family, since_day, round(expected, 4), round(observed, 4), words

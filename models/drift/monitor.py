@@ -14,7 +14,7 @@ from playcast.models.drift.data import Audience, event_count, read_data
 from playcast.models.drift.incidents import Change, Incident
 from playcast.models.drift.inputs import Week
 from playcast.models.drift.signal import SETTLE_DAYS, Alarm, Comparison, Family
-from playcast.models.drift.summary import Summary
+from playcast.models.drift.summary import AtRisk, Summary
 from playcast.models.model import Model
 from playcast.models.outputs import iso_seconds
 from playcast.players.calendar import NO_DAY, Calendar
@@ -51,6 +51,7 @@ class Monitor(Struct):
     ltv: LtvLedger = field(default_factory=LtvLedger)
     incidents: list[Incident] = []
     figures: list[DayFigures] = []
+    at_risk: list[AtRisk] = []
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)
@@ -89,7 +90,7 @@ class Monitor(Struct):
         ]
 
     def _observe(self, summary: Summary, model: Model, calendar: Calendar) -> list[bytes]:
-        self.day = summary.day
+        self.day, self.at_risk = summary.day, summary.at_risk
         outcome = self.churn.update(summary, calendar.is_outage(self.day))
         self._note_figures(summary, outcome)
         changes = [*self._judge_data(summary)]

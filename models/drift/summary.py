@@ -11,7 +11,9 @@ from playcast.models.drift.counts import COUNTS, UNIT, count_players, count_shif
 from playcast.models.drift.reference import reference_of
 from playcast.models.ltv import FINAL_DAY
 from playcast.models.model import Model
+from playcast.models.pipeline import Pipeline
 from playcast.models.step import DayClose
+from playcast.players.calendar import Calendar
 from playcast.players.kernel import Ints
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.events import MICROS, PROFILE
@@ -100,6 +102,13 @@ def summarize(close: DayClose, model: Model, rows: Ints | None = None) -> Summar
         day, rows, facts, close.features, close.probability, reference.table, reference.players
     )
     return summary
+
+
+def warm_up(model: Model) -> None:
+    """Compile or load the kernels, by summarizing a day with nobody in it."""
+    step = Pipeline(model).close(1, [], [], Calendar(model.settings.timezone))
+    assert step.closed
+    summarize(step.closed, model)
 
 
 def _count_values(close: DayClose, model: Model, rows: Ints, counts: np.void) -> None:

@@ -4,14 +4,12 @@ from playcast.models.drift.monitor import Monitor
 from playcast.models.drift.summary import Summary, summarize
 from playcast.models.model import Model
 from playcast.models.step import Step
-from playcast.players.calendar import NO_DAY, Calendar
+from playcast.players.calendar import Calendar
 
 
 class Watch:
     def __init__(self, model: Model, calendar: Calendar) -> None:
         self.monitor = Monitor()
-        # The whole game's summary of the last day that had a close.
-        self.latest = Summary(NO_DAY)
         self._model, self._calendar = model, calendar
         self._parts: list[Summary] = []
 
@@ -24,8 +22,6 @@ class Watch:
 
     def finish(self, day: int) -> list[bytes]:
         """The alerts of the days up to this one, whose steps have all been followed."""
-        parts = []
-        if self._parts and self._parts[0].day <= day:
-            self.latest = sum(self._parts[1:], self._parts[0])
-            parts, self._parts = [self.latest], []
-        return self.monitor.advance(day, parts, self._model, self._calendar)
+        alerts = self.monitor.advance(day, self._parts, self._model, self._calendar)
+        self._parts = [part for part in self._parts if part.day > day]
+        return alerts
