@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from playcast.models import scores
+from playcast.models import ad_exclusion, crm, scores
 from playcast.models.decisions import Rules
 from playcast.models.ltv import DAYS, FINAL_DAY
 from playcast.models.model import Model
@@ -62,9 +62,13 @@ class Pipeline:
             game, events.rows, by_player, fresh, texts, buffer, starts, int(closed_day), score_each
         )
         status = folded.status.view(STATUS)[:, 0]
+        closed = np.maximum(status["closed_day"], closed_day)
         outputs = [
-            *self._mid_day_scores(players, folded, calendar, closed_day),
+            *self._mid_day_scores(players, folded, calendar, closed),
             *self._revisions(players, folded, status, calendar, buffer),
+            *ad_exclusion.add_payers(
+                self.model, self.rules, calendar, closed, players, status, folded.facts
+            ),
         ]
         activated = np.flatnonzero(folded.activated_day)
         return Step(
@@ -85,7 +89,12 @@ class Pipeline:
         closed = close_batch(game_of(self.model.settings, calendar), buffer, starts, int(day))
         status = closed.status.view(STATUS)[:, 0]
         close = self._score_close(day, player_ids, closed, calendar, buffer)
-        outputs = [*self._day_close_scores(close), *self._day_close_values(close)]
+        outputs = [
+            *self._day_close_scores(close),
+            *self._day_close_values(close),
+            *crm.decide(self.model, self.rules, close),
+            *ad_exclusion.decide(self.model, self.rules, close),
+        ]
         status[close.player] = close.status
         return Step(
             player_ids,
@@ -118,6 +127,8 @@ class Pipeline:
         as_of = iso_seconds(np.maximum(facts["last_ms"], as_of_ms))
         last_seen = iso_seconds(facts["last_ms"])
         profiles = read_profiles(buffer, facts["profile"])
+        ad_free, stage = status["ad_free"].tolist(), status["crm_stage"].tolist()
+        holdout = self.rules.held_out(player_ids).tolist()
         return [
             {
                 "player_id": player_ids[row],
@@ -129,6 +140,10 @@ class Pipeline:
                 "profile": dict(zip(PROFILE, profiles[row], strict=True)),
                 "churn": _row(churn, row) if churn else None,
                 "ltv": _row(ltv, row) if ltv["day"][row] else None,
+                "excluded": ad_free[row] != ad_exclusion.SEES_ADS,
+                "exclusion_reason": ad_exclusion.REASONS[ad_free[row]],
+                "stage": crm.STAGES[stage[row]],
+                "holdout": holdout[row],
                 "features": named[row],
             }
             for row, fact in enumerate(facts)
@@ -148,15 +163,13 @@ class Pipeline:
             churn.reasons(np.zeros((1, len(churn.feature_names)), np.float32))
 
     def _mid_day_scores(
-        self, players: list[str], folded: Folded, calendar: Calendar, closed_day: int
+        self, players: list[str], folded: Folded, calendar: Calendar, closed_day: Ints
     ) -> list[Outputs]:
         churn, scored = self.model.churn, folded.scored
         if churn is None or not len(scored):
             return []
         # After a late event the score is for the last close, and must not pass for that close's.
-        closed = np.maximum(
-            folded.status.view(STATUS)["closed_day"][scored["player"], 0], closed_day
-        )
+        closed = closed_day[scored["player"]]
         as_of_ms = np.maximum(scored["as_of_ms"], calendar.close_ms(closed) + 1)
         player_ids = _pick(players, scored["player"])
         probability = churn.predict(folded.features)
@@ -179,9 +192,8 @@ class Pipeline:
         if not len(rows):
             return []
         changed = np.flatnonzero(folded.revised == NEW_FEATURES)
-        self._predict_ltv(
-            FINAL_DAY, changed, folded.ltv_features[changed], status, folded.facts, buffer
-        )
+        week = folded.ltv_features[changed]
+        self._predict_ltv(FINAL_DAY, changed, week, players, status, folded.facts, buffer)
         return [
             self._ltv_outputs(
                 rows, _pick(players, rows), status[rows], folded.facts[rows], calendar
@@ -206,13 +218,13 @@ class Pipeline:
             probability = churn.predict(features)
             percentile = churn.percentile(probability)
             status["served"] += np.where(news, score_bins(probability) + 1, 0)
-        ltv = []
+        ltv, due_ids = [], _pick(player_ids, player)
         for ltv_day in DAYS:
             rows = np.flatnonzero(closed.ltv_day[due] == ltv_day)
             week = closed.ltv_features[player[rows]]
-            ltv += self._predict_ltv(ltv_day, rows, week, status, facts, buffer)
+            ltv += self._predict_ltv(ltv_day, rows, week, due_ids, status, facts, buffer)
         return DayClose(
-            day, calendar, player, _pick(player_ids, player), status, facts, features,
+            day, calendar, player, due_ids, status, facts, features,
             closed.today[due], news & (churn is not None), news & silent, probability, percentile,
             ltv, served_before, buffer,
         )  # fmt: skip
@@ -222,6 +234,7 @@ class Pipeline:
         day: int,
         rows: Ints,
         features: Features,
+        player_ids: list[str],
         status: NDArray[np.void],
         facts: NDArray[np.void],
         buffer: Bytes,
@@ -231,6 +244,9 @@ class Pipeline:
         profiles = read_profiles(buffer, facts["profile"][rows])
         prediction = self.model.ltv.predict(day, features, profiles)
         scores.remember_ltv(status, rows, day, prediction)
+        if day == FINAL_DAY:
+            chosen = _pick(player_ids, rows)
+            status["ad_rank"][rows] = ad_exclusion.ranks(self.model.ltv, prediction.future, chosen)
         return [LtvBatch(day, rows, prediction)]
 
     def _day_close_scores(self, close: DayClose) -> list[Outputs]:
