@@ -1,0 +1,209 @@
+import dataclasses
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from playcast.cli.options import load_history
+from playcast.models import ad_exclusion
+from playcast.models.churn import ChurnModel, Curve
+from playcast.models.decisions import Rules
+from playcast.models.model import Model
+from playcast.models.pipeline import Pipeline
+from playcast.offline.run import Run, emitted
+from playcast.players.calendar import parse_day
+from playcast.telemetry.mapping import Mapping
+from tests.logs import DAY_0, Live, event, history_of
+
+
+@pytest.fixture(scope="module")
+def model(game_model):
+    return Model.load(game_model)
+
+
+def told(live, player="ana"):
+    return [
+        (parse_day(each["as_of"][:10]) - DAY_0, each["transition"])
+        for each in live.emitted("crm", player_id=player)
+    ]
+
+
+def exclusions(live, player="ana"):
+    return [
+        (parse_day(each["as_of"][:10]) - DAY_0, each["excluded"], each["reason"])
+        for each in live.emitted("ad_exclusion", player_id=player)
+    ]
+
+
+def play_at_risks(model, risks, reference=(0.0, 1.0), **rules):
+    """Ana plays daily with these risks, in a game whose risks are spread over `reference`."""
+    today = [0.0]
+
+    class Scripted(ChurnModel):
+        def predict(self, features):
+            return np.full(len(features), today[0])
+
+    fields = {
+        field.name: getattr(model.churn, field.name) for field in dataclasses.fields(Scripted)
+    }
+    fields["percentiles"] = Curve(np.array(reference), np.array([0.0, 100.0]))
+    fields["tier_starts"] = (min(np.mean(reference), 0.5), reference[1])
+    live = Live(Model(model.settings, Scripted(**fields)))
+    live.pipeline.rules = Rules(**rules)
+    for day, today[0] in enumerate(risks):
+        live.fold(event("ana", day))
+        live.close(day)
+    return live
+
+
+def test_a_player_hovering_at_the_threshold_gets_one_message(model):
+    assert told(play_at_risks(model, [0.69, 0.71] * 20)) == [(1, "at_risk")]
+
+
+def test_wild_swings_are_held_back_by_the_cooldown(model):
+    live = play_at_risks(model, [0.9, 0.1] * 7)
+    assert told(live) == [(0, "at_risk"), (1, "recovered"), (8, "at_risk"), (9, "recovered")]
+
+
+@pytest.mark.parametrize(
+    ("reference", "usual", "risky"), [((0.8, 1.0), 0.9, 0.97), ((0.0, 0.6), 0.3, 0.5)]
+)
+def test_the_same_defaults_suit_high_and_low_churn(model, reference, usual, risky):
+    live = play_at_risks(model, [usual, usual, risky], reference)
+    assert told(live) == [(2, "at_risk")]
+    [decision] = live.emitted("crm")
+    assert decision["churn_probability"] == risky
+    assert decision["reasons"]
+
+
+def test_silence_leads_to_risk_then_a_lapse_and_a_return_to_recovery(model):
+    live = Live(model)
+    live.fold(event("ana", 0))
+    live.close(39)
+    live.fold(event("ana", 40))
+    live.close(40)
+    assert told(live)[0][1] == "at_risk"
+    assert told(live)[1:] == [(14, "lapsed"), (40, "recovered")]
+    assert live.player("ana")["stage"] == "active"
+
+
+def first_week_of_a_spender(live):
+    live.fold(event("ana", 0, "install", hour=1))
+    for day in range(7):
+        live.fold(*(event("ana", day, hour=hour) for hour in range(2, 20)))
+        live.fold(event("ana", day, "purchase", amount=19.99))
+        live.close(day)
+
+
+def test_a_spender_is_high_value_once_and_leaves_as_such(model):
+    live = Live(model)
+    first_week_of_a_spender(live)
+    live.close(60)
+    transitions = [transition for _, transition in told(live)]
+    assert transitions == ["high_value", "high_value_at_risk", "lapsed"]
+    assert {each["offer"] for each in live.emitted("crm")} == {"large"}
+    assert exclusions(live) == [(0, True, "payer"), (6, True, "predicted_value")]
+    assert live.player("ana")["excluded"]
+
+
+def test_a_veteran_without_a_prediction_is_valued_by_real_spend(model):
+    live = Live(model)
+    live.fold(event("ana", 0, "purchase", amount=500), event("bo", 0))
+    live.close(14)
+    offers = {each["player_id"]: each["offer"] for each in live.emitted("crm", transition="lapsed")}
+    assert offers == {"ana": "large", "bo": "small"}
+
+
+def test_ids_fit_in_a_header_whatever_the_player_is_called():
+    live = Live()
+    live.fold(event("a.b\r\n名", 0))
+    live.close(14)
+    [decision] = live.emitted("crm")
+    assert decision["id"].isascii() and decision["id"].isidentifier()
+
+
+def test_the_holdout_is_a_tenth_and_keeps_its_players_as_it_grows():
+    players = [f"player-{n}" for n in range(20_000)]
+    tenth, fifth = Rules().held_out(players), Rules(holdout_share=0.2).held_out(players)
+    assert tenth.mean() == pytest.approx(0.1, abs=0.01)
+    assert fifth[tenth].all()
+
+
+def test_thresholds_without_a_gap_are_refused():
+    with pytest.raises(ValidationError, match="must be below"):
+        Rules(at_risk_percentile=50)
+
+
+def test_a_payer_is_excluded_at_once_and_for_thirty_days_even_after_lapsing():
+    live = Live()
+    live.fold(event("ana", 0, "purchase", amount=1), event("bo", 0, "purchase", amount=0))
+    assert [each["as_of"] for each in live.emitted("ad_exclusion")] == ["2024-03-04T12:00:00Z"]
+    live.close(4)
+    live.fold(event("ana", 5, "purchase", amount=1))
+    live.close(50)
+    assert exclusions(live) == [(0, True, "payer"), (35, False, "payer")]
+    assert "ana" in live.dormant
+
+
+def test_a_late_payment_outranks_the_removal_that_it_undoes():
+    live = Live()
+    live.fold(event("ana", 0, "purchase", amount=1))
+    live.close(31)
+    live.fold(event("ana", 20, "purchase", amount=1))
+    orders = [each["order"] for each in live.emitted("ad_exclusion")]
+    assert [excluded for _, excluded, _ in exclusions(live)] == [True, False, True]
+    assert orders == sorted(set(orders))
+
+
+def test_tied_predictions_do_not_swell_the_share(model):
+    stage = dataclasses.replace(model.ltv.stages[7], reference=np.repeat([0.1, 9.0], [970, 30]))
+    ltv = dataclasses.replace(model.ltv, stages={7: stage})
+    future = np.repeat([0.1, 9.0], [9700, 300])
+    top = ad_exclusion.ranks(ltv, future, [str(n) for n in range(10_000)]) >= 7500
+    assert top.mean() == pytest.approx(0.25, abs=0.015)
+    assert top[future == 9.0].all()
+
+
+def decisions(outputs):
+    chosen = [each for each in outputs if each["kind"] in ("crm", "ad_exclusion")]
+    return sorted(chosen, key=lambda each: (each["player_id"], each["kind"]))
+
+
+moments = st.tuples(st.sampled_from("ab"), st.integers(0, 30), st.integers(1, 23), st.booleans())
+
+
+@settings(max_examples=20)
+@given(st.lists(moments, min_size=1, max_size=25), st.randoms(use_true_random=False))
+def test_decisions_are_the_same_however_far_events_run_ahead_of_closes(model, drawn, random):
+    events = [event(player, 0, "install", hour=0) for player in "ab"] + [
+        event(player, day, "purchase" if pays else "round", hour, 4.99 if pays else None)
+        for player, day, hour, pays in sorted(drawn, key=lambda each: each[1:3])
+    ]
+    pipeline = Pipeline(model, Rules(payer_days=3))
+    history = history_of(events, as_of_day=DAY_0 + 35)
+    expected = [json.loads(line) for _, lines in emitted(history, pipeline) for line in lines]
+    live = Live(model)
+    live.pipeline = pipeline
+    while events:
+        size = random.randint(1, 8)
+        batch, events = events[:size], events[size:]
+        live.fold(*batch)
+        live.close(batch[-1]["time_ms"] // 86_400_000 - DAY_0 - random.randint(1, 6))
+    live.close(35)
+    assert decisions(live.outputs) == decisions(expected)
+
+
+def test_a_quarter_of_a_games_new_players_are_excluded_by_value(game, model):
+    counts = Counter()
+    for _, step in Run(load_history([game], Mapping(), model.settings), Pipeline(model)).steps():
+        for outputs in step.outputs:
+            for row in outputs.dicts() if outputs.kind != "churn" else ():
+                outputs.schema.model_validate(row)
+                counts[row.get("day") or row.get("reason") or row["transition"]] += 1
+    assert 0.2 < counts["predicted_value"] / counts[7] < 0.3
+    assert 0.02 < counts["high_value"] / counts[7] < 0.08
+    assert min(counts[name] for name in ("at_risk", "recovered", "high_value_at_risk")) > 0
