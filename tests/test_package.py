@@ -1,0 +1,110 @@
+"""The source tree's shape: what is packaged, what is pinned, and who may import whom."""
+
+import ast
+import doctest
+import importlib
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+BELOW = {
+    "telemetry": set(),
+    "players": {"telemetry"},
+    "models": {"telemetry", "players"},
+    "offline": {"telemetry", "players", "models"},
+    "stream": {"telemetry", "players", "models"},
+    "cli": {"telemetry", "players", "models", "offline", "stream", "api"},
+}
+FILES = [
+    path.relative_to(ROOT)
+    for folder in BELOW
+    for path in sorted((ROOT / folder).rglob("[!.]*"))
+    if path.is_file() and "__pycache__" not in path.parts
+]
+SOURCES = [path for path in FILES if path.suffix == ".py"]
+
+
+def module_name(path):
+    return ".".join(("playcast", *path.with_suffix("").parts)).removesuffix(".__init__")
+
+
+def imports_of(path):
+    """Every dotted name that a file imports, inside functions too."""
+    for node in ast.walk(ast.parse((ROOT / path).read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def imported_from(folder):
+    return {
+        (path, name) for path in SOURCES if path.parts[0] == folder for name in imports_of(path)
+    }
+
+
+def test_every_source_folder_is_in_the_package_list():
+    folders = {"playcast"} | {module_name(path.parent) for path in SOURCES}
+    assert set(PROJECT["tool"]["setuptools"]["packages"]) == folders
+
+
+def test_every_other_file_is_package_data():
+    patterns = PROJECT["tool"]["setuptools"]["package-data"]["*"]
+    others = [path for path in FILES if path.suffix != ".py"]
+    assert [path for path in others if not any(map(path.match, patterns))] == []
+
+
+@pytest.mark.parametrize("folder", BELOW)
+def test_imports_run_one_way(folder):
+    allowed = {folder, *BELOW[folder]}
+    ours = {(path, name) for path, name in imported_from(folder) if name.startswith("playcast.")}
+    assert {(path, name) for path, name in ours if name.split(".")[1] not in allowed} == set()
+
+
+@pytest.mark.parametrize("folder", ["players", "models"])
+def test_the_pipeline_knows_no_server_and_no_training_library(folder):
+    barred = {"aiokafka", "faust", "kafka", "redis", "sklearn", "torch", "pandas"}
+    assert {pair for pair in imported_from(folder) if pair[1].split(".")[0] in barred} == set()
+
+
+def test_the_dependencies_are_what_the_source_imports():
+    project, providers = PROJECT["project"], packages_distributions()
+    declared = [*project["dependencies"], *project["optional-dependencies"]["train"]]
+    tops = {name.split(".")[0] for path in SOURCES for name in imports_of(path)}
+    imported = {
+        canonicalize_name(providers[top][0])
+        for top in tops - sys.stdlib_module_names - {"playcast"}
+    }
+    # zoneinfo reads tzdata where the system has no time zones.
+    assert {canonicalize_name(Requirement(need).name) for need in declared} == imported | {"tzdata"}
+
+
+def test_the_lock_pins_every_dependency_within_its_bounds():
+    lock = (ROOT / "requirements.lock").read_text()
+    pins = re.findall(r"^([\w.-]+)==([^ \n]+)", lock, re.MULTILINE)
+    assert len(pins) == len(lock.splitlines()), "the lock should hold nothing but pins"
+    project = PROJECT["project"]
+    lists = [project["dependencies"], *project["optional-dependencies"].values()]
+    unpinned = [
+        str(need)
+        for need in map(Requirement, sum(lists, PROJECT["dependency-groups"]["dev"]))
+        if not any(name == canonicalize_name(need.name) and v in need.specifier for name, v in pins)
+    ]
+    assert unpinned == [], "run `make lock`"
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in SOURCES if ">>> " in (ROOT / path).read_text()], ids=str
+)
+def test_docstring_examples_are_true(path):
+    failed, tried = doctest.testmod(importlib.import_module(module_name(path)))
+    assert (failed, tried > 0) == (0, True)
