@@ -1,11 +1,12 @@
 # Every target sets up what it needs, from the versions pinned in requirements.lock.
 
 PYTHON ?= python3
+export UV_COMPILE_BYTECODE := 1
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet
 SOURCE_FOLDERS := $(shell find cli models offline players stream telemetry -type d ! -name __pycache__)
 
-.PHONY: help setup demo test lint soak bench-stream lock
+.PHONY: help setup demo test lint soak bench-stream bench lock
 .DELETE_ON_ERROR:
 
 help: ## List these targets
@@ -17,7 +18,7 @@ demo: setup ## Simulate a game, train, and stream its scores; needs no servers
 	$(BIN)/playcast demo
 
 test: lint ## Lint, types, and all tests but the slow ones; starts its own Kafka and Redis
-	$(BIN)/pytest -m "not soak"
+	$(BIN)/pytest -m "not soak" --numprocesses 2 --dist loadfile
 
 lint: setup ## Lint and types only
 	$(BIN)/ruff check
@@ -29,6 +30,14 @@ soak: setup ## The slow tests, with millions of events under random faults
 
 bench-stream: setup .venv-peers/.installed ## Race the worker against Quix Streams, Bytewax and Faust
 	@$(BIN)/python -m benchmarks.stream $(OPTIONS)
+
+bench: setup .venv-peers/.installed ## Run every benchmark, and put the figures in docs/benchmarks.md
+	$(BIN)/python -m benchmarks.stream --save
+	$(BIN)/python -m benchmarks.worker --save
+	$(BIN)/python -m benchmarks.snapshots --save
+	$(BIN)/python -m benchmarks.commands --save
+	$(BIN)/python -m benchmarks.scale --save
+	$(BIN)/python -m benchmarks.report
 
 lock: $(BIN)/uv ## Pin new dependencies; OPTIONS=--upgrade moves every pin
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
@@ -48,6 +57,7 @@ $(BIN)/uv:
 # A strict editable install links file by file, so a new file in any folder needs it again.
 .venv/.playcast: .venv/.dependencies $(SOURCE_FOLDERS)
 	$(INSTALL) --python $(BIN)/python --no-deps --reinstall --config-setting editable_mode=strict --editable .
+	$(BIN)/python -m compileall -q build/__editable__*
 	@touch $@
 
 .venv-peers/.installed: benchmarks/peers/requirements.lock | $(BIN)/uv

@@ -1,5 +1,6 @@
 """Fixtures for the whole suite. docs/contributing.md lists them."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -30,6 +31,10 @@ def pytest_configure():
             ("PLAYCAST_TEST_", "PLAYCAST_DATA")
         ):
             del os.environ[name]
+    # Hundreds of commands start, and each would compile its imports again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Tests run side by side, and OpenMP's threads spin while they wait for a core.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")
@@ -104,26 +109,30 @@ def playcast():
 
 
 @pytest.fixture(scope="session")
-def made_once(tmp_path_factory):
-    """Where `game` and `game_model` live. PLAYCAST_TEST_CACHE keeps them between runs."""
-    folder = Path(os.environ.get("PLAYCAST_TEST_CACHE") or tmp_path_factory.mktemp("game"))
+def made_once(tmp_path_factory, playcast):
+    """Run a command for its `--out`, once for all test processes."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    folder = Path(os.environ.get("PLAYCAST_TEST_CACHE") or shared / "made").resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    return folder.resolve()
+
+    def make(name, *arguments):
+        with (folder / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (folder / name).exists():
+                playcast(*arguments, "--out", folder / name)
+        return folder / name
+
+    return make
 
 
 @pytest.fixture(scope="session")
-def game(made_once, playcast):
+def game(made_once):
     """A simulated game's log: 3,000 players over 90 days."""
-    path = made_once / "game.parquet"
-    if not path.exists():
-        playcast("simulate", "--players", 3000, "--days", 90, "--seed", 1, "--out", path)
-    return path
+    return made_once("game.parquet", "simulate", "--players", 3000, "--days", 90, "--seed", 1)
 
 
 @pytest.fixture(scope="session")
-def game_model(made_once, game, playcast):
+def game_model(made_once, game):
     """The folder of a churn and 30-day LTV model trained on `game`. Copy it to change it."""
-    path = made_once / "model"
-    if not path.exists():
-        playcast("train", game, "--ltv-horizon", 30, "--out", path)
-    return path
+    return made_once("model", "train", game, "--ltv-horizon", 30)
