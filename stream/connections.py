@@ -55,8 +55,12 @@ def _kafka_tls(settings: StreamSettings) -> ssl.SSLContext:
     return context
 
 
-def kafka_unreachable(settings: StreamSettings, error: Exception) -> PlaycastError:
-    return PlaycastError(
+class KafkaUnreachable(PlaycastError):
+    """A command stops with this, while a running worker waits and tries again."""
+
+
+def kafka_unreachable(settings: StreamSettings, error: Exception) -> KafkaUnreachable:
+    return KafkaUnreachable(
         f"cannot use Kafka at {settings.kafka} ({error}); check PLAYCAST_KAFKA, "
         "and the TLS and SASL settings if the broker needs them"
     )
@@ -68,8 +72,7 @@ def new_consumer(settings: StreamSettings, **options: Any) -> AIOKafkaConsumer:
         **kafka_options(settings),
         enable_auto_commit=False,
         auto_offset_reset="none",
-        isolation_level="read_committed",
-        **options,
+        **{"isolation_level": "read_committed"} | options,
     )
 
 

@@ -14,7 +14,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 from faust import Service
 
-from playcast.stream.connections import REDIS_ERRORS, new_consumer, started
+from playcast.stream.connections import REDIS_ERRORS, KafkaUnreachable, new_consumer, started
 from playcast.stream.settings import StreamSettings
 from playcast.stream.topics import Batch
 
@@ -54,6 +54,7 @@ class BatchConsumer(Service):
         self.ticked_at = time.monotonic()
         self._options = options
         self._busy = asyncio.Lock()
+        self._rebalancing = True
         self._handled: dict[TopicPartition, int] = {}
         self._committed: Mapping[TopicPartition, int] = {}
 
@@ -100,7 +101,7 @@ class BatchConsumer(Service):
     async def _run(self) -> None:
         timeout_ms = int(self.settings.session_timeout_s * 1000)
         while not self.should_stop:
-            self.claimed = False
+            self.claimed, self._rebalancing = False, True
             self.consumer = new_consumer(
                 self.settings,
                 group_id=self.group,
@@ -115,24 +116,23 @@ class BatchConsumer(Service):
                     while not self.should_stop:
                         await self._turn()
                     await self._give_up()
-            except KafkaError as error:
+            except (KafkaError, KafkaUnreachable) as error:
                 log.warning("%s lost Kafka (%r); reconnecting", self.group, error)
                 await self.sleep(RETRY_S)
 
     async def _turn(self) -> None:
         try:
-            batch = await self.consumer.getmany(
-                timeout_ms=self.patience_ms if self.claimed else 0, max_records=MAX_BATCH_RECORDS
-            )
+            wait_ms = self.patience_ms if self.claimed else 10
+            batch = await self.consumer.getmany(timeout_ms=wait_ms, max_records=MAX_BATCH_RECORDS)
             async with self._busy:
-                if self.should_stop:
+                if self.should_stop or self._rebalancing:
                     return
                 await (self._work(batch) if self.claimed else self._claim())
         except (LostClaim, OffsetOutOfRangeError, *REDIS_ERRORS) as error:
             log.warning("%s will claim its partitions again: %r", self.group, error)
             self._suspend()
             await self.sleep(RETRY_S)
-        except KafkaError:
+        except (KafkaError, KafkaUnreachable):
             self.claimed = False
             raise
 
@@ -186,6 +186,8 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def on_partitions_revoked(self, revoked: object) -> None:
         await self._owner._give_up()
+        self._owner._rebalancing = True
 
     def on_partitions_assigned(self, assigned: object) -> None:
         self._owner._suspend()
+        self._owner._rebalancing = False

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from playcast.models.pipeline import Pipeline
+from playcast.stream.control import Forgotten
 from playcast.stream.publisher import Publisher
 from playcast.stream.settings import StreamSettings
 from playcast.stream.store import Store
@@ -15,9 +16,14 @@ class Context:
     settings: StreamSettings
     store: Store
     publisher: Publisher
-    # Assign another at any time: each fold and each chunk of a close reads it once.
+    # `Scorer.serve` swaps it. Each fold and each chunk of a close reads it once.
     pipeline: Pipeline
     mapping: Mapping
     # Saved work since this process started: records, events, forwarded, rejected, batches,
-    # and outputs by kind.
+    # closed_players, and outputs by kind.
     counts: Counter[str] = field(default_factory=Counter)
+    # Read afresh whenever the scorer claims its shards, which `forget` makes it do.
+    forgotten: Forgotten = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.forgotten = Forgotten(self.settings)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,8 @@ from playcast.stream.settings import REPLAYED_HEADER, StreamSettings
 Headers = list[tuple[str, bytes]]
 
 REPLAYED: Headers = [(REPLAYED_HEADER, b"1")]
+# On an event in playcast's own schema, which the mapping must not be applied to.
+CANONICAL: Headers = [("playcast-canonical", b"1")]
 
 # Half of what a broker accepts by default.
 _BATCH_BYTES = 512 * 1024
@@ -78,6 +80,15 @@ class Publisher:
                     batches.append(self.producer.create_batch())
                     append = batches[-1].append
         return batches
+
+
+async def uninterrupted(steps: Coroutine[Any, Any, None]) -> None:
+    """Let Ctrl-C wait for these steps, so that what is sent is also recorded as sent."""
+    task = asyncio.create_task(steps)
+    try:
+        await asyncio.shield(task)
+    finally:
+        await task
 
 
 @asynccontextmanager

@@ -5,8 +5,6 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
-from playcast.telemetry.mapping import Mapping
-
 # Marks events from `replay`, and outputs caused by a replay, a backfill or a rebuild.
 REPLAYED_HEADER = "playcast-replayed"
 
@@ -21,9 +19,8 @@ class StreamSettings(BaseModel):
     namespace: str = Field("playcast", pattern=r"^[A-Za-z0-9._-]{1,200}$")
     # Used once, when the topics are created: the most workers that can share the game.
     shards: int = Field(12, ge=1, le=MAX_SHARDS)
-    # A studio's own topics, read through `[mapping]` or through their entry in `mappings`.
+    # A studio's own topics, read through `[mapping]`.
     sources: tuple[str, ...] = ()
-    mappings: dict[str, Mapping] = {}
     # How long a dead worker keeps its shards.
     session_timeout_s: float = Field(6, ge=1)
 
@@ -48,7 +45,7 @@ class StreamSettings(BaseModel):
     @property
     def source_topics(self) -> list[str]:
         """Every topic that events are read from, ours first."""
-        return list(dict.fromkeys([self.topic("events"), *self.sources, *self.mappings]))
+        return list(dict.fromkeys([self.topic("events"), *self.sources]))
 
     def topic(self, name: str) -> str:
         """One of our topics. An output's topic is named after its kind."""

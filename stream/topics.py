@@ -23,11 +23,11 @@ _CONFIGS: dict[str, dict[str, str]] = {
     "ad_exclusion": _COMPACTED,
     "drift": {},
     "undelivered": {},
-    # A reject holds the whole of a record that may itself be as large as Kafka allows.
-    "rejected": {"max.message.bytes": str(8 << 20)},
+    "rejected": {},
     "control": _COMPACTED,
+    "models": _COMPACTED,
 }
-_ONE_PARTITION = {"drift", "undelivered", "rejected", "control"}
+_ONE_PARTITION = {"drift", "undelivered", "rejected", "control", "models"}
 
 
 class Record(Protocol):

@@ -1,0 +1,45 @@
+"""The headers by which playcast knows the records that it wrote to `.events` itself."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+from playcast.stream.publisher import CANONICAL, REPLAYED, Headers
+from playcast.stream.topics import Record
+
+_DAY_END_HEADER = "playcast-day-end"
+REDRIVEN: Headers = [("playcast-redriven", b"1")]
+
+
+class Origin(IntEnum):
+    """All but the first are in playcast's own schema, whatever the mapping says."""
+
+    STUDIO = 0
+    POSTED = 1
+    REPLAY = 2
+    REDRIVE = 3
+    DAY_END = 4
+
+
+_BY_HEADER = {
+    CANONICAL[0][0]: Origin.POSTED.value,
+    REPLAYED[0][0]: Origin.REPLAY.value,
+    REDRIVEN[0][0]: Origin.REDRIVE.value,
+    _DAY_END_HEADER: Origin.DAY_END.value,
+}
+
+
+def origins_of(records: Sequence[Record]) -> bytes:
+    """An `Origin` for each record. Ours is always the first header."""
+    headers = [record.headers for record in records]
+    if not any(headers):
+        return bytes(len(records))
+    return bytes([_BY_HEADER.get(each[0][0], 0) if each else 0 for each in headers])
+
+
+def day_end_headers(time_ms: int, others: Headers) -> Headers:
+    """For a marker which says that the partition has all events of the day around this moment."""
+    return [(_DAY_END_HEADER, time_ms.to_bytes(8)), *others]
+
+
+def day_end_ms(marker: Record) -> int:
+    return int.from_bytes((marker.headers[0][1] or b"")[:8])

@@ -1,0 +1,75 @@
+"""The Faust application that runs the scorer and the services beside it."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Callable, Iterable
+
+import faust
+from faust.app.base import BootStrategy
+from mode import ServiceT
+
+from playcast.models.pipeline import Pipeline
+from playcast.stream.connections import open_redis
+from playcast.stream.context import Context
+from playcast.stream.operations.registry import pipeline_in_service
+from playcast.stream.partitioner import partition_of
+from playcast.stream.publisher import open_publisher
+from playcast.stream.scorer import Scorer
+from playcast.stream.settings import StreamSettings
+from playcast.stream.store import Store
+from playcast.stream.topics import create_topics, offset_ranges
+from playcast.telemetry.mapping import Mapping
+
+Services = Callable[[Context, Scorer], Iterable[ServiceT]]
+
+
+class _OnlyOurServices(BootStrategy):
+    """Faust's consumer, producer and web server stay off: ours work on whole batches."""
+
+    def server(self) -> Iterable[ServiceT]:
+        return []
+
+
+class _App(faust.App):
+    BootStrategy = _OnlyOurServices
+
+    async def on_first_start(self) -> None:
+        """Faust would make a folder for its tables here, and we have none."""
+
+
+async def run_worker(
+    settings: StreamSettings, pipeline: Pipeline, mapping: Mapping, services: Services
+) -> None:
+    """Score until SIGTERM or SIGINT, or raise what stopped a service.
+
+    `services` start after the scorer and stop before it.
+    """
+    shards = create_topics(settings)
+    partition_of([b"compiled before the first heartbeat is due"], shards)
+    await offset_ranges(settings, settings.source_topics)  # names a topic that is missing
+    pipeline = await pipeline_in_service(settings, pipeline)
+    async with open_redis(settings) as redis, open_publisher(settings) as publisher:
+        context = Context(settings, Store(redis, settings, shards), publisher, pipeline, mapping)
+        scorer = Scorer(context)
+        app = _App(settings.namespace, web_enabled=False)
+        app.add_dependency(scorer)
+        for service in services(context, scorer):
+            app.add_dependency(service)
+        # Batches make many objects and no cycles, so frequent collections only cost time.
+        gc.freeze()
+        gc.set_threshold(200_000, 10, 10)
+        await _run_until_signalled(app)
+
+
+async def _run_until_signalled(app: faust.App) -> None:
+    signalled = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    try:
+        await app.start()
+        await app.wait(signalled.wait())
+    finally:
+        await app.stop()
+    if app.crash_reason:
+        raise app.crash_reason

@@ -1,0 +1,289 @@
+"""A game on real servers: start and kill workers, send and read records, ask the oracle."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+import redis
+from kafka import KafkaAdminClient
+from polars.testing import assert_frame_equal
+
+from playcast.models.model import Model
+from playcast.models.pipeline import Pipeline
+from playcast.offline.history import History
+from playcast.offline.run import Run
+from playcast.offline.scoring import features_table, score_table
+from playcast.stream.connections import open_redis
+from playcast.stream.lookups import look_up
+from playcast.stream.progress import home_shard, source_name
+from playcast.stream.publisher import Messages, open_publisher
+from playcast.stream.settings import StreamSettings
+from playcast.stream.store import Store
+from playcast.stream.topics import create_topics, offset_ranges, read_ranges
+from playcast.telemetry.files import read_files
+from tests.servers import free_port
+
+PLAYCAST = Path(sys.executable).with_name("playcast")
+PATIENCE_S = 300
+KINDS = ("churn", "ltv", "crm", "ad_exclusion")
+
+
+class Worker:
+    def __init__(self, command, environment, log_path):
+        self.log_path = log_path
+        self.port = free_port()
+        environment = environment | {"PLAYCAST_HTTP_PORT": str(self.port)}
+        with log_path.open("w") as log:
+            self.process = subprocess.Popen(
+                command, env=environment, cwd=log_path.parent, stdout=log, stderr=log
+            )
+        # Set where a test means it to end, so that waiting does not take that for a failure.
+        self.may_end = False
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+    @property
+    def running(self):
+        return self.process.poll() is None
+
+    @property
+    def claims(self):
+        return self.log.count("scoring shards")
+
+    def wait(self):
+        """The exit status, once it has ended by itself."""
+        self.may_end = True
+        return self.process.wait(PATIENCE_S)
+
+    def stop(self):
+        self.process.terminate()
+        return self.wait()
+
+    def kill(self):
+        self.process.kill()
+        self.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+
+class Deployment:
+    """One namespace. Use it in a `with`, which kills its workers.
+
+    `variables` are those of the `services` fixture, and any other `PLAYCAST_` settings.
+    """
+
+    def __init__(self, variables, model, folder):
+        self.model, self.folder = Path(model), Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.environment = os.environ | {name: str(value) for name, value in variables.items()}
+        own = {
+            name: variables.get(f"PLAYCAST_{name.upper()}") for name in StreamSettings.model_fields
+        }
+        own["sources"] = own["sources"] and own["sources"].split(",")
+        self.settings = StreamSettings(**{name: value for name, value in own.items() if value})
+        self.workers = []
+
+    def __enter__(self):
+        self.shards = create_topics(self.settings)
+        return self
+
+    def __exit__(self, *_):
+        for worker in self.workers:
+            worker.kill()
+
+    def start(self, *flags, program=(PLAYCAST,), ready=True, **variables):
+        """Start a worker and, if `ready`, wait until it has claimed its shards."""
+        command = [*program, "worker", "--model", self.model, *flags]
+        log_path = self.folder / f"worker-{len(self.workers)}.log"
+        worker = Worker(list(map(str, command)), self.environment | variables, log_path)
+        self.workers.append(worker)
+        if ready:
+            self.wait(lambda: worker.claims, "the worker to be ready")
+        return worker
+
+    def run(self, *arguments, check=True):
+        """Run any other command in this namespace, and return the finished process."""
+        done = subprocess.run(
+            [PLAYCAST, *map(str, arguments)],
+            env=self.environment,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+        )
+        assert not (check and done.returncode), done.stdout + done.stderr
+        return done
+
+    def wait(self, condition, what):
+        """Return the condition's first true value. Fails at once if a worker dies."""
+        deadline = time.monotonic() + PATIENCE_S
+        while not (value := condition()):
+            for worker in self.workers:
+                assert worker.running or worker.may_end, f"a worker died:\n{worker.log[-4000:]}"
+            logs = (worker.log[-1500:] for worker in self.workers if worker.running)
+            assert time.monotonic() < deadline, "\n".join([f"gave up waiting for {what}", *logs])
+            time.sleep(0.1)
+        return value
+
+    def drain(self, closed_day=0):
+        """Wait until all records sent so far are saved, and that day is closed."""
+        for topics in (self.settings.source_topics, [self.settings.topic("routed")]):
+            ends = asyncio.run(offset_ranges(self.settings, topics))
+            self.wait(lambda ends=ends: self._has_read(ends), "the workers to catch up")
+        self.wait(lambda: self.closed_day >= closed_day, f"day {closed_day} to close")
+
+    def _has_read(self, ends):
+        if None in (board := self.board()):
+            return False
+        for partition, held in ends.items():
+            progress = board[home_shard(partition, self.shards)]
+            is_routed = partition.topic == self.settings.topic("routed")
+            source = progress.routed if is_routed else progress.sources.get(source_name(partition))
+            if (source.offset if source else held.start) < held.stop:
+                return False
+        return True
+
+    def board(self):
+        """Each shard's `Progress`, or None where Redis does not have it."""
+
+        async def read():
+            async with open_redis(self.settings) as client:
+                return await Store(client, self.settings, self.shards).read_progress()
+
+        return asyncio.run(read())
+
+    @property
+    def closed_day(self):
+        return min(progress.closed_day if progress else -1 for progress in self.board())
+
+    def send(self, events, topic=None, keyed=True, partition=None):
+        """Send dicts, or bytes as they are, as a studio's own producer would."""
+        events = list(events)
+        keys = [str(e["player_id"]).encode() if keyed and type(e) is dict else None for e in events]
+        values = [json.dumps(e).encode() if type(e) is dict else e for e in events]
+        if None in keys:
+            keys = [key or str(n).encode() for n, key in enumerate(keys)]
+        self.publish(
+            Messages(topic or self.settings.topic("events"), keys, values, None, partition)
+        )
+
+    def publish(self, *messages):
+        async def publish():
+            async with open_publisher(self.settings) as publisher:
+                await publisher.publish(*messages)
+
+        asyncio.run(publish())
+
+    def records(self, name, each=lambda record: record):
+        """All that one of our topics holds, each partition in order."""
+
+        async def read():
+            ranges = await offset_ranges(self.settings, [self.settings.topic(name)])
+            lots = read_ranges(self.settings, ranges)
+            return [each(record) async for _, records in lots for record in records]
+
+        return asyncio.run(read())
+
+    def outputs(self, name, **fields):
+        """The JSON on one of our topics, repeats included, that has these values."""
+        values = [json.loads(record.value) for record in self.records(name) if record.value]
+        return [value for value in values if fields.items() <= value.items()]
+
+    def players(self, player_ids):
+        """What `playcast player --json` gives for each, or None."""
+        return asyncio.run(look_up(self.settings, list(player_ids)))
+
+    def player(self, player_id):
+        return self.players([player_id])[0]
+
+    def redis(self):
+        return redis.from_url(self.settings.redis.get_secret_value())
+
+    def admin(self):
+        return closing(KafkaAdminClient(bootstrap_servers=self.settings.kafka))
+
+    def assert_equals(self, oracle):
+        """Drain; then the state is the oracle's, and so is every output but mid-day scores."""
+        self.drain(oracle.last_day)
+        self.assert_state_equals(oracle)
+        return self.assert_outputs_equal(oracle)
+
+    def assert_state_equals(self, oracle):
+        expected = oracle.state
+        ids = expected["player_id"].to_list()
+        views = [
+            view for at in range(0, len(ids), 5000) for view in self.players(ids[at : at + 5000])
+        ]
+        assert None not in views, f"{views.count(None)} players are missing"
+        live = pl.DataFrame(list(map(_as_in_tables, views)), schema=expected.schema)
+        assert_frame_equal(live, expected, rel_tol=1e-6, abs_tol=1e-9)
+        assert live["spend_total"].equals(expected["spend_total"])
+
+    def assert_outputs_equal(self, oracle):
+        """Returns how many were repeats, each of which must be just like the first."""
+        live = Counter()
+        for kind in KINDS:
+            live.update(self.records(kind, lambda record: _lasting(record.value)))
+        del live[None]
+        expected = oracle.outputs
+        missing, extra = expected - live.keys(), live.keys() - expected
+        assert not missing, (
+            f"{len(missing)} outputs are missing: {min(missing)}; {min(extra or [''])}"
+        )
+        assert not extra, f"{len(extra)} outputs are not the oracle's: {min(extra)}"
+        return live.total() - len(live)
+
+
+class Oracle:
+    """What `playcast score` makes of a file, or of a `History`."""
+
+    def __init__(self, log, model, mapping=None):
+        self.model = Model.load(model)
+        if not isinstance(log, History):
+            log = History.load(read_files([log], mapping), self.model.settings.timezone)
+        self.history, self.last_day = log, log.last_day
+
+    @cached_property
+    def state(self):
+        scores = score_table(self.history, self.model).select(
+            "player_id", "churn_probability", pl.col("ltv_future")
+        )
+        return features_table(self.history, self.model.settings).join(
+            scores, "player_id", maintain_order="left"
+        )
+
+    @cached_property
+    def outputs(self):
+        steps = Run(self.history, Pipeline(self.model)).steps()
+        lines = (line for _, step in steps for each in step.outputs for line in each.encode())
+        return set(map(_lasting, lines)) - {None}
+
+
+def _lasting(line):
+    """Mid-day scores merge within a batch, so they alone differ between runs."""
+    return None if line is None or b'"trigger":"activity"' in line else line
+
+
+def _as_in_tables(view):
+    ltv = view["ltv"] or {}
+    return {
+        "player_id": view["player_id"],
+        **view["features"],
+        "churn_probability": (view["churn"] or {}).get("churn_probability"),
+        "ltv_future": ltv["ltv_future"] if ltv.get("day") == 7 else None,
+    }
