@@ -16,13 +16,13 @@ from playcast.offline.ltv.examples import Examples
 # Players who never pay are many and alike, so a draw of this many for each payer stands for all.
 _OTHERS_A_PAYER = 6
 _BOOSTING: dict[str, Any] = {
-    "learning_rate": 0.06,
-    "max_iter": 300,
+    "learning_rate": 0.1,
+    "max_iter": 150,
     "max_features": 0.3,
     "max_bins": 63,
     "l2_regularization": 10.0,
     "early_stopping": True,
-    "n_iter_no_change": 10,
+    "n_iter_no_change": 8,
 }
 
 
@@ -59,13 +59,11 @@ def _amount_trees(train: Examples, check: Examples, random: np.random.Generator)
         random_state=int(random.integers(1 << 31)),
         **_BOOSTING,
     )
-    # A leaf learns nothing from the exact size of its one whale. Recalibration restores the total.
-    most = np.quantile(train.spend[train.paid], 0.99)
     learner.fit(
         train.inputs.matrix[train.paid],
-        train.spend[train.paid].clip(max=most),
+        train.spend[train.paid],
         X_val=check.inputs.matrix[check.paid],
-        y_val=check.spend[check.paid].clip(max=most),
+        y_val=check.spend[check.paid],
     )
     return export_trees(learner)
 

@@ -20,6 +20,9 @@ from playcast.offline.ltv.measures import gini
 from playcast.offline.ltv.smote import AMOUNTS
 
 FOLDS = 3
+# Learners see a draw of players that holds about this many payers at most, which bounds their
+# time. Recalibration is cheap, and uses everybody.
+_MOST_PAYERS = 6000
 
 # Learns from the first examples, and stops when it no longer improves on the second.
 Learner = Callable[[Examples, Examples, np.random.Generator], Scorer]
@@ -57,7 +60,7 @@ class Contest:
         scorers, scores = [], np.empty((2, len(self._fold)))
         for fold in range(FOLDS):
             unseen = self._fold == fold
-            checked = unseen[~self.held_out]
+            checked = unseen[self._taught]
             train, check = self._examples.take(~checked), self._examples.take(checked)
             scorers.append(learner(train, check, np.random.default_rng(fold)))
             inputs = Inputs(self.inputs.matrix[unseen], self.inputs.spend[unseen])
@@ -65,11 +68,15 @@ class Contest:
         return CrossFit(scorers, Scores(*scores))
 
     @cached_property
+    def _taught(self) -> NDArray[np.bool_]:
+        payers = (self.labels.longest[~self.held_out] > 0).sum()
+        drawn = np.random.default_rng(0).random(len(self.held_out)) * payers < _MOST_PAYERS
+        return ~self.held_out & drawn
+
+    @cached_property
     def _examples(self) -> Examples:
-        taught = ~self.held_out
-        return Examples.of(
-            self.players.take(taught), self.labels.take(taught).tamed(), self.encoder
-        )
+        labels = self.labels.take(self._taught).tamed()
+        return Examples.of(self.players.take(self._taught), labels, self.encoder)
 
     def _learner(self, method: str) -> Learner:
         # Each library takes seconds to import, and the baseline needs neither.

@@ -43,42 +43,38 @@ class Examples:
 
     players: Players
     encoder: Encoder
+    inputs: Inputs
     # Not negative.
     spend: Floats
-    # The log of the share of the model's horizon that `spend` covers.
-    log_reach: Floats
 
     @classmethod
     def of(cls, players: Players, labels: Labels, encoder: Encoder) -> "Examples":
         """Every player must have a known label."""
-        log_reach = np.log(np.array(labels.horizons) / labels.horizons[-1])[labels.reach]
-        return cls(players, encoder, labels.longest.clip(0), log_reach)
+        inputs = players.encode(encoder)
+        inputs.matrix[:, -1] = np.log(np.array(labels.horizons) / labels.horizons[-1])[labels.reach]
+        return cls(players, encoder, inputs, labels.longest.clip(0))
 
     @cached_property
-    def inputs(self) -> Inputs:
-        inputs = self.players.encode(self.encoder)
-        inputs.matrix[:, -1] = self.log_reach
-        return inputs
-
-    @property
     def paid(self) -> NDArray[np.bool_]:
         return self.spend > 0
 
     def take(self, chosen: Index) -> "Examples":
-        columns = self.spend[chosen], self.log_reach[chosen]
-        return Examples(self.players.take(chosen), self.encoder, *columns)
+        inputs = Inputs(self.inputs.matrix[chosen], self.inputs.spend[chosen])
+        return Examples(self.players.take(chosen), self.encoder, inputs, self.spend[chosen])
 
     def with_smote(self, amount: float, random: np.random.Generator) -> "Examples":
         """These players, then synthetic payers made from them alone."""
         features, profiles = self.players.features, self.players.profiles
-        numeric = np.column_stack([features, self.log_reach.astype(np.float32)])
+        numeric = np.column_stack([features, self.inputs.matrix[:, -1]])
         made = smote(numeric, profiles, self.spend, amount, random)
         synthetic = Players(made.numeric[:, :-1].astype(np.float32), profiles[made.origin])
+        inputs = synthetic.encode(self.encoder)
+        inputs.matrix[:, -1] = made.numeric[:, -1]
         return Examples(
             Players.join([self.players, synthetic]),
             self.encoder,
+            Inputs(*map(np.concatenate, zip(self.inputs, inputs, strict=True))),
             np.append(self.spend, made.target),
-            np.append(self.log_reach, made.numeric[:, -1]),
         )
 
 

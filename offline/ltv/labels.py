@@ -105,7 +105,7 @@ class Labels:
 def outlier_limit(amounts: Floats) -> float:
     """The most that one player may count for: the largest amount, unless it stands alone.
 
-    It does when it is over three times the next and over a quarter of all the others together.
+    It does when it is over three times the next and over a twentieth of all the others together.
     One such player says little about the next cohort, yet would multiply every prediction.
 
     >>> outlier_limit(np.array([5.0, 20.0, 40.0])), outlier_limit(np.array([5.0, 20.0, 50_000.0]))
@@ -113,7 +113,7 @@ def outlier_limit(amounts: Floats) -> float:
     """
     *_, second, first = np.sort(np.append(amounts[amounts > 0], [0.0, 0.0]))
     others = amounts[amounts > 0].sum() - first
-    return float(min(first, max(3 * second, others / 4)) if second else first)
+    return float(min(first, max(3 * second, others / 20)) if second else first)
 
 
 def spend_by_period(

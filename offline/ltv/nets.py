@@ -18,8 +18,9 @@ from playcast.offline.ltv.examples import Examples
 _MLP_LAYERS, _MLP_DROPOUT = (140, 110, 80, 50), 0.2
 _ZILN_LAYERS, _ZILN_DROPOUT = (64, 32), 0.3
 _BATCH_ROWS = 256
-_MOST_EPOCHS, _PATIENCE = 80, 6
-# An epoch sees every payer, and a fresh weighted draw of this many others for each.
+_MOST_EPOCHS, _PATIENCE = 60, 5
+# Payers and others. An epoch is a fresh weighted draw, so its cost does not grow with the game.
+_EPOCH_DRAW, _CHECK_DRAW = (1500, 3000), (3000, 6000)
 _OTHERS_A_PAYER = 4
 _LEAST_STEPS_AN_EPOCH = 6
 
@@ -93,7 +94,7 @@ def _fit(
     """Returns the running average of the weights, as it was when it did best on `check`."""
     optimiser = torch.optim.AdamW(module.parameters(), rate, weight_decay=0.1, fused=True)
     average = copy.deepcopy(module).eval().requires_grad_(False)
-    checked = _draw(check, 4 * _OTHERS_A_PAYER, random)
+    checked = _draw(check, _CHECK_DRAW, 4 * _OTHERS_A_PAYER, random)
     best, least, waited = copy.deepcopy(average), np.inf, 0
     for _ in range(_MOST_EPOCHS):
         for batch in _batches(train, random):
@@ -119,20 +120,22 @@ def _mean_loss(
 
 
 def _draw(
-    examples: Examples, others_a_payer: int, random: np.random.Generator
+    examples: Examples, most: tuple[int, int], others_a_payer: int, random: np.random.Generator
 ) -> tuple[NDArray[np.intp], Floats]:
-    """Every payer and some of the others, weighted so that the mean loss is that of all."""
-    payers, others = np.flatnonzero(examples.paid), np.flatnonzero(~examples.paid)
-    count = min(len(others), max(others_a_payer * len(payers), 2 * _BATCH_ROWS))
-    rows = np.append(payers, random.choice(others, count, replace=False))
-    weights = np.where(examples.spend[rows] > 0, 1.0, len(others) / max(count, 1))
-    return rows, weights / weights.mean()
+    """Some payers and some others, weighted so that the mean loss is that of all."""
+    groups = np.flatnonzero(examples.paid), np.flatnonzero(~examples.paid)
+    sizes = np.array([len(group) for group in groups])
+    enough = sizes[0], max(others_a_payer * sizes[0], 2 * _BATCH_ROWS)
+    counts = np.min([sizes, enough, most], axis=0)
+    drawn = [random.permutation(group)[:count] for group, count in zip(groups, counts, strict=True)]
+    weights = np.repeat(sizes / counts.clip(1), counts)
+    return np.concatenate(drawn), weights / weights.mean()
 
 
 def _batches(
     examples: Examples, random: np.random.Generator
 ) -> Iterator[tuple[NDArray[np.intp], Floats]]:
-    rows, weights = _draw(examples, _OTHERS_A_PAYER, random)
+    rows, weights = _draw(examples, _EPOCH_DRAW, _OTHERS_A_PAYER, random)
     steps = min(len(rows), max(_LEAST_STEPS_AN_EPOCH, len(rows) // _BATCH_ROWS))
     for batch in np.array_split(random.permutation(len(rows)), steps):
         yield rows[batch], weights[batch]

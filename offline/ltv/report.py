@@ -72,6 +72,7 @@ def training_figures(fit: Fit) -> dict[str, Any]:
     figures: dict[str, Any] = {"method": trial.chosen, "horizon_days": fit.model.horizon_days}
     if labels.payers:
         held_out = LtvFigures.of(labels.final, trial.held_out[trial.chosen])._asdict()
+        held_out["multiplier_gini"] = measures.gini(labels.final, trial.plain_multiplier)
         figures |= {name: value for name, value in held_out.items() if math.isfinite(value)}
     return figures
 
