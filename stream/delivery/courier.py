@@ -26,6 +26,7 @@ PARALLEL_REQUESTS = 16
 # A decision that fails this often while others get through is itself the cause.
 MAX_LONE_FAILURES = 20
 REMEMBERED_IDS = 50_000
+HANDOVER_S = 2
 
 DELIVERIES = Counter(
     "playcast_deliveries", "CRM decisions by what became of them", ["destination", "outcome"]
@@ -47,8 +48,10 @@ class Parcel:
     decision: Decision
     # When the decision was due, in epoch seconds.
     as_of_s: float
-    # True once it needs no more work here: delivered, recorded as failed, or handed over.
+    # Delivered, recorded as failed, or not to be sent after all.
     done: bool = False
+    # Another worker is to send it.
+    withdrawn: bool = False
     failures: int = 0
     lone_failures: int = 0
     deliveries_at_last_failure: int = 0
@@ -61,12 +64,16 @@ class Courier:
         self,
         destination: Destination,
         give_up: Callable[[Decision, str], Awaitable[None]],
-        backoff: Backoff = Backoff(),  # noqa: B008 (frozen)
+        backoff: Backoff = Backoff(),
+        is_forgotten: Callable[[str], bool] = lambda player_id: False,
     ) -> None:
         """`give_up` must return only once the decision and the reason are stored for good."""
+        self.backlog = 0
         self._destination = destination
         self._give_up = give_up
         self._backoff = backoff
+        self._is_forgotten = is_forgotten
+        self._requests = 0
         self._lanes: dict[str, deque[Parcel]] = {}
         # A player with parcels is here, in a request, or on a timer: never two at once.
         self._ready: asyncio.Queue[str] = asyncio.Queue()
@@ -81,12 +88,19 @@ class Courier:
             self._lanes[player_id] = deque()
             self._ready.put_nowait(player_id)
         self._lanes[player_id].append(parcel)
+        self.backlog += 1
 
     async def run(self) -> None:
         """Send until cancelled."""
         async with asyncio.TaskGroup() as senders:
             for _ in range(PARALLEL_REQUESTS):
                 senders.create_task(self._keep_sending())
+
+    async def let_requests_end(self) -> None:
+        """Wait briefly for answers, so that the next owner need not send those decisions again."""
+        deadline_s = time.monotonic() + HANDOVER_S
+        while self._requests and time.monotonic() < deadline_s:
+            await asyncio.sleep(0.01)
 
     async def _keep_sending(self) -> None:
         while True:
@@ -97,13 +111,19 @@ class Courier:
                 players.append(self._ready.get_nowait())
             heads = [self._lanes[player_id][0] for player_id in players]
             if parcels := [parcel for parcel in heads if await self._still_due(parcel)]:
+                self._requests += 1
                 await self._send(parcels)
+                self._requests -= 1
 
     async def _still_due(self, parcel: Parcel) -> bool:
-        if parcel.done or parcel.decision["id"] in self._delivered_ids:
+        decision = parcel.decision
+        if parcel.withdrawn:
+            self._move_on(decision["player_id"])
+            return False
+        if decision["id"] in self._delivered_ids or self._is_forgotten(decision["player_id"]):
             self._finish(parcel, "skipped")
         elif time.time() - parcel.as_of_s >= MAX_AGE_S:
-            await self._give_up(parcel.decision, "expired: over 48 hours old")
+            await self._give_up(decision, "expired: over 48 hours old")
             self._finish(parcel, "expired")
         return not parcel.done
 
@@ -156,7 +176,10 @@ class Courier:
     def _finish(self, parcel: Parcel, outcome: str) -> None:
         parcel.done = True
         DELIVERIES.labels(self._destination.name, outcome).inc()
-        player_id = parcel.decision["player_id"]
+        self._move_on(parcel.decision["player_id"])
+
+    def _move_on(self, player_id: str) -> None:
+        self.backlog -= 1
         self._lanes[player_id].popleft()
         if self._lanes[player_id]:
             self._ready.put_nowait(player_id)

@@ -10,6 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
+from playcast.stream.connections import REDIS_ERRORS
 from playcast.stream.http.access import guard
 from playcast.stream.http.settings import HttpSettings
 from playcast.telemetry.errors import PlaycastError
@@ -67,9 +68,11 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         response = await handler(request)
     except web.HTTPError as error:
         response = json_response({"error": error.text}, error.status)
-        for name in ("Allow", "Retry-After", "WWW-Authenticate"):
+        for name in ("Allow", "WWW-Authenticate"):
             if name in error.headers:
                 response.headers[name] = error.headers[name]
+    except REDIS_ERRORS:
+        response = json_response({"error": "Redis did not answer; try again"}, 503)
     except web.RequestPayloadError:
         response = json_response({"error": "the body does not match its encoding"}, 400)
     response.headers["X-Content-Type-Options"] = "nosniff"

@@ -1,0 +1,173 @@
+"""Commands and services that act on scores."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playcast.cli import options
+from playcast.cli.options import AsOf, Files, Format, Map, ModelPath, OutTable, Set
+from playcast.telemetry.errors import PlaycastError
+
+if TYPE_CHECKING:
+    import polars as pl
+    from mode import ServiceT
+
+    from playcast.cli.settings import Settings
+    from playcast.stream.context import Context
+    from playcast.stream.scorer import Scorer
+
+app = typer.Typer()
+
+AlsoOut = Annotated[Path | None, typer.Option("--out", help="Also write the table to this file.")]
+
+
+@app.command()
+def lift(
+    files: Files,
+    decisions: Annotated[
+        Path | None, typer.Option(help="The `crm` events that were acted on, as JSON Lines.")
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(help="Without --decisions, the model to make them again with.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DAY", help="The first day whose decisions were sent.")
+    ] = None,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="How long to follow players.")] = 14,
+    out: AlsoOut = None,
+    map_: Map = None,
+    set_: Set = None,
+    format_: Format = None,
+) -> None:
+    """Compare the return rate and spend of messaged players with the holdout's."""
+    from playcast.cli.settings import load_settings
+    from playcast.models.model import Model
+    from playcast.models.pipeline import Pipeline
+    from playcast.offline import lift as study
+    from playcast.players.calendar import NO_DAY, parse_day
+
+    settings, served = load_settings(), Model.load(model) if model else None
+    if not (decisions or served):
+        raise PlaycastError("give the `crm` events with --decisions, or --model to make them again")
+    since_day = parse_day(since) if since else NO_DAY
+    made = list(study.read_decisions(decisions)) if decisions else []
+    mapping = settings.mapping.with_flags(map_, set_, format_)
+    history = options.load_history(files, mapping, served.settings if served else settings.timezone)
+    if served and not decisions:
+        made = list(study.decisions_of(history, Pipeline(served, settings.rules)))
+    _show(study.lift(history, made, days, since_day), out)
+    typer.echo(f"In the {days} days after each player's first decision, with 95% intervals.")
+
+
+@app.command()
+def audience(
+    files: Files,
+    model: ModelPath,
+    out: OutTable,
+    suppression: Annotated[
+        bool, typer.Option("--suppression", help="List the least valuable players, worst first.")
+    ] = False,
+    share: Annotated[float, typer.Option(help="The fraction of players to list.")] = 0.25,
+    as_of: AsOf = None,
+    map_: Map = None,
+    set_: Set = None,
+    format_: Format = None,
+) -> None:
+    """Write a ranked list of players for look-alike targeting or suppression."""
+    from playcast.cli.settings import load_settings
+    from playcast.models.model import Model
+    from playcast.offline.audience import ranked
+    from playcast.offline.worth import worth
+    from playcast.telemetry.tables import table_format, write_table
+
+    if not 0 < share <= 1:
+        raise PlaycastError(f"--share is {share:g}; give a fraction such as 0.25, up to 1")
+    table_format(out)
+    served, mapping = Model.load(model), load_settings().mapping.with_flags(map_, set_, format_)
+    history = options.load_history(files, mapping, served.settings, as_of)
+    table = ranked(worth(history, served), share, best_first=not suppression)
+    write_table(table, out)
+    typer.echo(f"Wrote {table.height:,} players to {out}")
+
+
+@app.command()
+def campaigns(
+    files: Files,
+    model: ModelPath,
+    costs: Annotated[
+        Path | None, typer.Option(help="CSV or Parquet: cost, by campaign, channel or country.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD[,FIELD]", help="By default campaign, channel, then country."),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DAY", help="Count installs from this day on.")
+    ] = None,
+    as_of: AsOf = None,
+    out: AlsoOut = None,
+    map_: Map = None,
+    set_: Set = None,
+    format_: Format = None,
+) -> None:
+    """Show installs, observed and predicted revenue, and return on spend, by source."""
+    from playcast.cli.settings import load_settings
+    from playcast.models.model import Model
+    from playcast.offline import campaigns as study
+    from playcast.offline.worth import ltv_of, worth
+    from playcast.players.calendar import NO_DAY, parse_day
+
+    served, mapping = Model.load(model), load_settings().mapping.with_flags(map_, set_, format_)
+    ltv, since_day = ltv_of(served), parse_day(since) if since else NO_DAY
+    groupings, spent = study.parse_groupings(by or []), study.read_costs(costs) if costs else None
+    history = options.load_history(files, mapping, served.settings, as_of)
+    installs = study.installs_since(worth(history, served), since_day)
+    _show(study.campaigns(installs, ltv.total_error, groupings, spent), out)
+    typer.echo(
+        f"Revenue of days 1 to {ltv.horizon_days} in {served.settings.currency}, "
+        "with 80% intervals."
+    )
+
+
+@app.command()
+def schemas(out: Annotated[Path, typer.Option(help="The folder to write into.")]) -> None:
+    """Write the JSON Schema of each topic, and the OpenAPI document."""
+    from playcast.stream.http.schemas import documents
+
+    out.mkdir(parents=True, exist_ok=True)
+    for name, document in documents().items():
+        (out / name).write_text(json.dumps(document, indent=2) + "\n")
+    typer.echo(f"Wrote {len(documents())} files to {out}")
+
+
+def _show(table: "pl.DataFrame", out: Path | None) -> None:
+    import polars as pl
+
+    from playcast.telemetry.tables import write_table
+
+    if out:
+        write_table(table, out)
+    # A campaign's name comes from players' devices, and must not drive the terminal.
+    texts = table.select(pl.all().cast(pl.String).fill_null("").str.replace_all(r"\p{C}", "?"))
+    rows = [texts.columns, *texts.rows()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligns = [">" if dtype.is_numeric() else "<" for dtype in table.dtypes]
+    for row in rows:
+        typer.echo("  ".join(map("{:{}{}}".format, row, aligns, widths)).rstrip())
+
+
+def services(settings: "Settings", context: "Context", scorer: "Scorer") -> list["ServiceT"]:
+    """The exclusion consumer, a consumer for each destination that is set, and HTTP."""
+    from playcast.cli import monitor, operations
+    from playcast.stream.delivery.consumer import delivery_consumers
+    from playcast.stream.exclusion import ExclusionConsumer
+    from playcast.stream.http.service import HttpService
+
+    routes = [r for each in (monitor, operations) for r in each.routes(settings, context, scorer)]
+    return [
+        ExclusionConsumer(context),
+        *delivery_consumers(context, settings.delivery),
+        HttpService(settings.http, context, scorer.lookup, routes),
+    ]

@@ -1,0 +1,70 @@
+"""The bodies of HTTP requests and answers."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from playcast.models.outputs import ChurnScore, LtvScore, PlayerOutput
+
+MAX_PLAYER_IDS = 1000
+MAX_EVENTS = 10_000
+
+
+def _without_envelope(name: str, output: type[PlayerOutput]) -> type[BaseModel]:
+    envelope = {*PlayerOutput.model_fields, "trigger"}
+    fields: dict[str, Any] = {
+        key: (field.annotation, field)
+        for key, field in output.model_fields.items()
+        if key not in envelope
+    }
+    return create_model(name, __doc__=output.__doc__, **fields)
+
+
+if TYPE_CHECKING:
+    Churn = Ltv = BaseModel
+else:
+    Churn, Ltv = _without_envelope("Churn", ChurnScore), _without_envelope("Ltv", LtvScore)
+
+
+class Player(BaseModel):
+    """A player as of the last day close, or of their last play if that is later."""
+
+    player_id: str
+    model: str
+    as_of: str
+    install_date: str | None = Field(description="Null where the player's age is unknown.")
+    last_seen: str | None
+    lapsed: bool
+    profile: dict[str, str]
+    churn: Churn | None
+    ltv: Ltv | None
+    excluded: bool = Field(description="Whether to keep in-game ads from the player.")
+    exclusion_reason: Literal["predicted_value", "payer"] | None
+    stage: Literal["active", "at_risk", "lapsed"] = Field(description="Of the last CRM decision.")
+    holdout: bool
+    features: dict[str, float]
+
+
+class PlayerIds(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    player_ids: list[str] = Field(max_length=MAX_PLAYER_IDS, fail_fast=True)
+
+
+class Players(BaseModel):
+    players: list[Player | None] = Field(description="In the order asked for; null if unknown.")
+
+
+class EventError(BaseModel):
+    index: int = Field(description="The event's place in the request, from 0.")
+    reason: str
+
+
+class Receipt(BaseModel):
+    accepted: int = Field(description="How many events Kafka now has.")
+    ignored: int = Field(description="Valid events that never count, such as sandbox purchases.")
+    errors: list[EventError]
+
+
+class Error(BaseModel):
+    error: str
