@@ -23,6 +23,7 @@ from playcast.players.texts import Texts
 from playcast.telemetry.events import PROFILE, Kind
 
 _PROFILE_FIELDS = len(PROFILE)
+_COUNTRY = PROFILE.index("country")
 _WORD_MASK = (1 << s.WORD_DAYS) - 1
 _RECENT = (s.RECENT_SESSIONS, s.RECENT_SESSION_WIDTH)
 _WEEK = (s.WEEK_SESSIONS, s.WEEK_SESSION_WIDTH)
@@ -43,6 +44,8 @@ def fold_event(starts_ms: Ints, state: Ints, event: np.void, day: int, texts: Te
     if not event["play"]:
         return False
     count(state, places, int64(s.EVENTS), int64(1))
+    if country := event["profile"][_COUNTRY]:
+        state[places[0] + s.COUNTRY] = max(state[places[0] + s.COUNTRY], texts.code[country])
     _join_recent_session(starts_ms, state, event)
     if places[1] != s.NOWHERE:
         _note_first_week(starts_ms, state, event, day, places, texts)

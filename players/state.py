@@ -29,6 +29,7 @@ from playcast.telemetry.events import PROFILE
     SOCIAL,
     PURCHASES,
     SPEND_MICROS,  # less refunds
+    COUNTRY,  # the highest `text_code` of the countries played from, for drift monitoring
     BEST_SCORE,
     ROUND_SECONDS,
     AD_MICROS,
@@ -40,8 +41,8 @@ from playcast.telemetry.events import PROFILE
     SKILL,
     FIRST_SECOND_LEFT,  # of the day, at its first event: a maximum, so that zero means none
     LAST_SECOND,
-) = range(27)
-RECENT_WIDTH = SPEND_MICROS + 1
+) = range(28)
+RECENT_WIDTH = COUNTRY + 1
 LIFETIME_WIDTH = AD_MICROS + 1
 WEEK_WIDTH = LAST_SECOND + 1
 

@@ -19,6 +19,12 @@ class Texts(NamedTuple):
     reference: Ints
     action: Ints  # which tracked action it names, or -1
     bucket: Ints  # its place in the mix of level types
+    code: Ints
+
+
+def text_code(text: str) -> int:
+    """A positive number that stands for a text, and is stored in two bytes."""
+    return zlib.crc32(text.encode()) % 4093 + 1
 
 
 def join_texts(
@@ -35,6 +41,7 @@ def join_texts(
         text_starts[:-1] << LENGTH_BITS | text_starts[1:] - text_starts[:-1],
         np.array([tracked.get(text, -1) for text in texts], np.int64),
         np.array([zlib.crc32(text) % MIX_BUCKETS for text in encoded], np.int64),
+        np.array([text_code(text) for text in texts], np.int64),
     )
     return known, np.frombuffer(b"".join(pieces), np.uint8), starts[len(texts) :]
 
