@@ -23,6 +23,11 @@ class Point(NamedTuple):
     size: int
     shown: float
 
+    @classmethod
+    def of_share(cls, day: int, part: int, whole: int) -> "Point":
+        share = part / whole
+        return cls(day, share, share * (1 - share), whole, share)
+
 
 class Gauge(NamedTuple):
     """How a data signal is judged. A change must pass both tolerances to matter."""
@@ -32,6 +37,10 @@ class Gauge(NamedTuple):
     tolerance: float = 0.0
     relative_tolerance: float = 0.0
     least_spread: float = _TINY
+    forgiven_errors: float = 0.0
+
+
+Reading = tuple[Gauge, Point]
 
 
 class Forecast(NamedTuple):
@@ -56,6 +65,7 @@ class Baseline(Struct):
         spread = max(usual.spread, (usual.spread + point.spread) / 2, gauge.least_spread)
         error = math.sqrt(spread / point.size + usual.variance)
         tolerance = max(gauge.tolerance, gauge.relative_tolerance * abs(usual.value))
+        tolerance += gauge.forgiven_errors * error
         return Comparison(
             gauge.topic, point.value - usual.value, error, tolerance, usual.shown, point.shown
         )

@@ -1,21 +1,14 @@
-"""The first layer: volume, event mix, amounts, audience and rejects, against their own past."""
+"""The first layer: volume, event mix, amounts and rejects, against their own past."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import Struct
 
-from playcast.models.drift.baseline import BASELINE_DAYS, Baseline, Gauge, Point
+from playcast.models.drift.baseline import Gauge, Point, Reading
 from playcast.models.drift.counts import MEASURES, TOTAL, UNIT
 from playcast.models.drift.signal import Family, Topic
-from playcast.models.drift.summary import AUDIENCE_FIELDS, Summary
-
-# A country, system or channel is watched once it has had this share of a day's new players.
-_WATCHED_SHARE = 0.08
-_LEAST_PLAYERS = 3
-_KEPT_VALUES = 60
-_LONGEST_VALUE = 60
+from playcast.models.drift.summary import Summary
 
 
 def _volume(name: str, label: str, change: float) -> Gauge:
@@ -50,8 +43,6 @@ _REJECTS = Gauge(
     Topic("rejected_events", Family.REJECTS, "the share of events rejected", ".1%"), False, 0.01
 )
 
-Reading = tuple[Gauge, Point]
-
 
 def read_data(summary: Summary) -> Iterator[Reading]:
     day, counts = summary.day, summary.counts
@@ -65,57 +56,8 @@ def read_data(summary: Summary) -> Iterator[Reading]:
     for name, gauge in _VOLUMES.items():
         yield gauge, Point(day, 2 * math.sqrt(counts[name] + 3 / 8), 1.0, 1, float(counts[name]))
     if received := int(counts["rejected"]) + event_count(counts):
-        yield _REJECTS, _share(day, int(counts["rejected"]), received)
+        yield _REJECTS, Point.of_share(day, int(counts["rejected"]), received)
 
 
 def event_count(counts: np.void) -> int:
     return int(counts["measures"][MEASURES.index("events"), TOTAL]) // UNIT
-
-
-class Arrivals(Struct):
-    """One day's new players, and how many had each of the commonest profile values."""
-
-    day: int
-    players: int
-    values: dict[str, int]
-
-    @classmethod
-    def of(cls, summary: Summary) -> "Arrivals":
-        ranked = sorted(summary.audience.items(), key=lambda item: (-item[1], item[0]))
-        kept = [(key, n) for key, n in ranked[:_KEPT_VALUES] if len(key) <= _LONGEST_VALUE]
-        return cls(summary.day, int(summary.counts["new"]), dict(kept))
-
-    def point(self, key: str) -> Point:
-        return _share(self.day, self.values.get(key, 0), self.players)
-
-    def common(self) -> set[str]:
-        least = max(_LEAST_PLAYERS, _WATCHED_SHARE * self.players)
-        return {key for key, players in self.values.items() if players >= least}
-
-
-class Audience(Struct):
-    """Recent arrivals, from which a value that has just become common gets its past."""
-
-    days: list[Arrivals] = []
-
-    def read(self, summary: Summary, baselines: dict[str, Baseline]) -> Iterator[Reading]:
-        today = Arrivals.of(summary)
-        if today.players < _LEAST_PLAYERS:
-            return
-        for key in sorted(today.common().union(*(day.common() for day in self.days))):
-            if key not in baselines:
-                baselines[key] = Baseline([day.point(key) for day in self.days])
-            yield _audience_gauge(key), today.point(key)
-        self.days = [*self.days[1 - BASELINE_DAYS :], today]
-
-
-def _audience_gauge(key: str) -> Gauge:
-    field, _, value = key.partition(":")
-    assert field in AUDIENCE_FIELDS
-    label = f"the share of new players with {f'{field} {value}' if value else f'no {field}'}"
-    return Gauge(Topic(key, Family.AUDIENCE, label, ".0%"), False, 0.05)
-
-
-def _share(day: int, part: int, whole: int) -> Point:
-    share = part / whole
-    return Point(day, share, share * (1 - share), whole, share)

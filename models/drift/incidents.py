@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Field
 
+from playcast.models.drift.audience import ACTIVE_PREFIX
 from playcast.models.drift.signal import Comparison, Family, Layer
 from playcast.models.outputs import Output
 from playcast.players.calendar import format_day
@@ -117,4 +118,5 @@ class Incident(Struct):
 
 def _field(change: Change) -> str:
     """Countries move together, but apart from channels."""
-    return change.signal.partition(":")[0] if change.family is Family.AUDIENCE else ""
+    field = change.signal.removeprefix(ACTIVE_PREFIX).partition(":")[0]
+    return field if change.family is Family.AUDIENCE else ""

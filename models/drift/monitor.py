@@ -8,9 +8,10 @@ import numpy as np
 from msgspec import Struct, field
 
 from playcast.models.drift.accuracy import ChurnLedger, ChurnOutcome, LtvLedger
+from playcast.models.drift.audience import Audience
 from playcast.models.drift.baseline import BASELINE_DAYS, Baseline
 from playcast.models.drift.counts import UNIT
-from playcast.models.drift.data import Audience, event_count, read_data
+from playcast.models.drift.data import event_count, read_data
 from playcast.models.drift.incidents import Change, Incident
 from playcast.models.drift.inputs import Week
 from playcast.models.drift.signal import SETTLE_DAYS, Alarm, Comparison, Family

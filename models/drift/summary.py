@@ -15,6 +15,7 @@ from playcast.models.pipeline import Pipeline
 from playcast.models.step import DayClose
 from playcast.players.calendar import Calendar
 from playcast.players.kernel import Ints
+from playcast.players.state import COUNTRY
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.events import MICROS, PROFILE
 
@@ -35,7 +36,7 @@ class AtRisk(NamedTuple):
     player_id: str
 
 
-_Stored = tuple[int, int, bytes, dict[str, bytes], dict[str, int], list[AtRisk]]
+_Stored = tuple[int, int, bytes, dict[str, bytes], dict[str, int], dict[int, int], list[AtRisk]]
 _decoder = msgspec.msgpack.Decoder(_Stored)
 
 
@@ -49,6 +50,8 @@ class Summary:
     shifts: dict[str, Ints] = field(default_factory=dict)
     # New players by "country:DE" and the like.
     audience: Counter[str] = field(default_factory=Counter)
+    # Active players, by the `text_code` of the country that they played from.
+    countries: Counter[int] = field(default_factory=Counter)
     at_risk: list[AtRisk] = field(default_factory=list)
 
     @classmethod
@@ -69,30 +72,44 @@ class Summary:
         }
         at_risk = sorted(self.at_risk + other.at_risk, reverse=True)[:AT_RISK_PLAYERS]
         numbers, audience = self.numbers + other.numbers, self.audience + other.audience
-        return Summary(self.day, numbers, shifts, audience, at_risk)
+        countries = self.countries + other.countries
+        return Summary(self.day, numbers, shifts, audience, countries, at_risk)
 
     def encode(self) -> bytes:
         shifts = {model: _pack(sums) for model, sums in self.shifts.items()}
-        stored = (self.day, _pack(self.numbers), shifts, dict(self.audience), self.at_risk)
+        stored = (
+            self.day,
+            _pack(self.numbers),
+            shifts,
+            self.audience,
+            self.countries,
+            self.at_risk,
+        )
         return msgspec.msgpack.encode((_VERSION, *stored))
 
     @classmethod
     def decode(cls, encoded: bytes) -> Self:
-        version, day, numbers, shifts, audience, at_risk = _decoder.decode(encoded)
+        version, day, numbers, shifts, audience, countries, at_risk = _decoder.decode(encoded)
         if version != _VERSION:
             raise PlaycastError(
                 f"a stored day summary has version {version}, but this release reads {_VERSION}; "
                 "run the release that wrote it"
             )
         by_model = {model: _unpack(sums) for model, sums in shifts.items()}
-        return cls(day, _unpack(numbers), by_model, Counter(audience), at_risk)
+        return cls(day, _unpack(numbers), by_model, Counter(audience), Counter(countries), at_risk)
 
 
 def summarize(close: DayClose, model: Model, rows: Ints | None = None) -> Summary:
     """The summary of these rows of a close, by default all."""
     rows = np.arange(len(close.player)) if rows is None else rows
     day, facts, reference = int(close.day), close.facts, reference_of(model)
-    summary = Summary(day, audience=_audience(close, rows), at_risk=_at_risk(close, rows))
+    codes = close.today[rows, COUNTRY]
+    summary = Summary(
+        day,
+        audience=_audience(close, rows),
+        countries=Counter(codes[codes > 0].tolist()),
+        at_risk=_at_risk(close, rows),
+    )
     counts = summary.numbers.view(COUNTS)
     count_players(
         day, rows, facts, close.today, close.scored, close.probability, close.served_before, counts
