@@ -21,7 +21,7 @@ from playcast.offline.ltv.cohorts import Cohorts, supported_cohorts
 from playcast.offline.ltv.examples import Examples, deal, fit_encoder
 from playcast.offline.ltv.fitting import fit_ltv, newest_mature
 from playcast.offline.ltv.labels import Index
-from playcast.offline.ltv.published import fit_with_smote
+from playcast.offline.ltv.published import augment, fit_with_smote
 from playcast.offline.ltv.report import (
     MEASURES,
     PLAIN_MULTIPLIER,
@@ -75,7 +75,8 @@ def published(cohorts: Cohorts) -> Floats:
         Examples.of(players.take(rows), labels.take(rows), encoder) for rows in (taught, held_out)
     )
     checked = deal(learnt.spend, 10, random) == 0
-    regressor, _ = fit_with_smote("Deep-MLP", learnt.take(~checked), learnt.take(checked), random)
+    augmented = augment(learnt.take(~checked), random)
+    regressor, _ = fit_with_smote("Deep-MLP", augmented, learnt.take(checked), random)
     return regressor.predict(tested)
 
 

@@ -17,11 +17,10 @@ from playcast.offline.report.content import NotEnoughData
 from playcast.offline.snapshots import ltv_rows
 from playcast.players.calendar import Calendar
 from playcast.players.settings import FeatureSettings
-from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.events import MICROS, PROFILE, Events, Kind
 
 # A larger game is sampled, which bounds time and memory.
-MOST_PLAYERS = 400_000
+MOST_PLAYERS = 300_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +58,6 @@ def supported_cohorts(
     days: Sequence[int] = DAYS,
 ) -> Cohorts:
     """Labelled to `horizon_days`, or without one to the longest horizon that the log supports."""
-    if horizon_days is not None and horizon_days <= FINAL_DAY:
-        raise PlaycastError(
-            f"the LTV horizon is {horizon_days} days, but LTV is spend after day {FINAL_DAY}; "
-            f"use {FINAL_DAY + 1} or more"
-        )
     if not any((events.rows["kind"] == Kind.PURCHASE).any() for events in history.shards()):
         raise NotEnoughData("needs `purchase` events with an `amount`, and the log has none")
     found = read_cohorts(history, settings, horizon_days or labels.DEFAULT_HORIZON_DAYS, days)

@@ -14,7 +14,6 @@ from playcast.offline.ltv.examples import Players
 from playcast.offline.ltv.labels import LEAST_PAYERS, Labels
 from playcast.offline.ltv.stages import BASELINE, BLEND, BLENDED, MLP_SMOTE, Candidates
 from playcast.offline.report.content import NotEnoughData
-from playcast.telemetry.errors import PlaycastError
 
 AUTO = METHODS[0]
 HELD_OUT_SHARE = 0.2
@@ -72,8 +71,6 @@ def newest_mature(labels: Labels) -> NDArray[np.bool_]:
 
 
 def entrants(method: str, day: int, payers: int) -> tuple[str, ...]:
-    if method not in METHODS:
-        raise PlaycastError(f"unknown LTV model {method!r}; use one of {', '.join(METHODS)}")
     if method == AUTO and payers < LEAST_CONTEST_PAYERS:
         return (BASELINE,)
     if method == AUTO:

@@ -20,6 +20,7 @@ MODELS = ("RF", "LR", "DT", "Deep-MLP")
 _FOREST_TREES = 100
 # Enough to compare amounts of SMOTE.
 _TRIAL_TREES = 16
+_LEAST_ROWS_A_TREE = 6000
 
 
 class Regressor(NamedTuple):
@@ -38,36 +39,46 @@ def fit_published(
         line = LinearRegression().fit(_unlogged(train), train.spend)
         return Regressor(lambda examples: line.predict(_unlogged(examples)))
     if model == "DT":
-        tree = DecisionTreeRegressor(min_samples_leaf=20, random_state=_seed(random))
+        tree = DecisionTreeRegressor(max_depth=10, min_samples_leaf=20, random_state=_seed(random))
         tree.fit(train.inputs.matrix, train.spend)
         return Regressor(lambda examples: tree.predict(examples.inputs.matrix))
     net, unit = fit_mlp(train, check, random), train.spend.mean()
     return Regressor(lambda examples: net.score(examples.inputs).value * unit)
 
 
+def augment(train: Examples, random: np.random.Generator) -> dict[float, Examples]:
+    return {amount: train.with_smote(amount, random) for amount in AMOUNTS}
+
+
 def fit_with_smote(
-    model: str, train: Examples, check: Examples, random: np.random.Generator
+    model: str, augmented: dict[float, Examples], check: Examples, random: np.random.Generator
 ) -> tuple[Regressor, float]:
     """And the amount, chosen as the paper chose its models: by error on high-value players."""
     high_value = check.take(measures.top_fifth(check.spend))
     tried, errors = {}, {}
-    for amount in AMOUNTS:
-        augmented = train.with_smote(amount, random)
+    for amount, train in augmented.items():
         tried[amount] = (
-            _forest(augmented, _TRIAL_TREES, random)
+            _forest(train, _TRIAL_TREES, random)
             if model == "RF"
-            else fit_published(model, augmented, check, random)
+            else fit_published(model, train, check, random)
         )
         errors[amount] = measures.nrmse(high_value.spend, tried[amount].predict(high_value))
-    best = min(AMOUNTS, key=errors.__getitem__)
+    best = min(errors, key=errors.__getitem__)
     if model == "RF":
-        return fit_published(model, train.with_smote(best, random), check, random), best
+        return fit_published(model, augmented[best], check, random), best
     return tried[best], best
 
 
 def _forest(train: Examples, trees: int, random: np.random.Generator) -> Regressor:
+    # On a large game, whole bootstraps take several times as long for the same error.
+    drawn = min(len(train.spend), max(_LEAST_ROWS_A_TREE, len(train.spend) // 4))
     forest = RandomForestRegressor(
-        trees, min_samples_leaf=10, max_features=0.2, n_jobs=-1, random_state=_seed(random)
+        trees,
+        min_samples_leaf=5,
+        max_features=max(0.1, train.encoder.width**-0.5),
+        max_samples=drawn,
+        n_jobs=-1,
+        random_state=_seed(random),
     ).fit(train.inputs.matrix, train.spend)
     encoder = train.encoder
     names = [LTV_FEATURES[at] for at in encoder.columns["feature"]]

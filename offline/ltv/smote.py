@@ -58,6 +58,7 @@ def nearest(
     """Each point's nearest others by equation 3. A lone point is its own neighbour."""
     count = max(1, min(count, len(points) - 1))
     codes = [np.unique(column, return_inverse=True)[1] for column in nominal.T]
+    codes = [code for code in codes if code.any()]
     points = points - points.mean(axis=0)
     norms = np.square(points).sum(axis=1)
     found = np.empty((len(points), count), np.intp)

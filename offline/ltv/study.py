@@ -12,6 +12,7 @@ from playcast.offline.ltv.cohorts import Cohorts, supported_cohorts
 from playcast.offline.ltv.contest import Contest
 from playcast.offline.ltv.examples import Examples, deal, fit_encoder
 from playcast.offline.ltv.fitting import AUTO, entrants, run_trial
+from playcast.offline.ltv.published import MODELS, augment, fit_published, fit_with_smote
 from playcast.offline.ltv.report import PLAIN_MULTIPLIER, TITLES
 from playcast.offline.ltv.study_report import DEFAULT, Study, study_findings
 from playcast.offline.report.content import Findings, NotEnoughData
@@ -59,16 +60,15 @@ def run_study(cohorts: Cohorts, folds: int, progress: Callable[[str], None]) -> 
 
 def _run_published(study: Study, at: int, folds: int) -> None:
     """The next fold stops the networks and picks the amount of SMOTE; the rest train."""
-    from playcast.offline.ltv.published import MODELS, fit_published, fit_with_smote  # slow
-
     players, random = study.cohorts.by_day[FINAL_DAY], np.random.default_rng(at)
     tested, checked = study.fold == at, study.fold == (at + 1) % folds
     everyone = Examples.of(players, study.cohorts.labels, fit_encoder(players.take(~tested)))
     train, check, test = (everyone.take(rows) for rows in (~tested & ~checked, checked, tested))
     for model in MODELS:
         study.predicted[model][tested] = fit_published(model, train, check, random).predict(test)
+    augmented = augment(train, random)
     for model in MODELS:
-        regressor, amount = fit_with_smote(model, train, check, random)
+        regressor, amount = fit_with_smote(model, augmented, check, random)
         study.predicted[f"{model}+SMOTE"][tested] = regressor.predict(test)
         study.smote_amounts[model][amount] += 1
         for feature, share in (regressor.importance or {}).items():
@@ -76,11 +76,8 @@ def _run_published(study: Study, at: int, folds: int) -> None:
 
 
 def _run_own(study: Study, at: int) -> None:
-    players, labels, tested = (
-        study.cohorts.by_day[FINAL_DAY],
-        study.cohorts.labels,
-        study.fold == at,
-    )
+    players, labels = study.cohorts.by_day[FINAL_DAY], study.cohorts.labels
+    tested = study.fold == at
     methods = entrants(AUTO, FINAL_DAY, labels.take(~tested).payers)
     trial = run_trial(Contest(players, labels, tested), methods, players.take(tested))
     study.predicted[PLAIN_MULTIPLIER][tested] = trial.plain_multiplier
