@@ -44,7 +44,8 @@ def fold_event(starts_ms: Ints, state: Ints, event: np.void, day: int, texts: Te
     if not event["play"]:
         return False
     count(state, places, int64(s.EVENTS), int64(1))
-    if country := event["profile"][_COUNTRY]:
+    country = event["profile"][_COUNTRY]
+    if country:
         state[places[0] + s.COUNTRY] = max(state[places[0] + s.COUNTRY], texts.code[country])
     _join_recent_session(starts_ms, state, event)
     if places[1] != s.NOWHERE:
