@@ -67,6 +67,7 @@ def load_history(
     mapping: "Mapping",
     settings: "FeatureSettings | str",
     as_of: str | None = None,
+    keep_frames: bool = False,
 ) -> "History":
     """Read the files for a model's settings, or in a time zone, and report on rejected rows."""
     from playcast.telemetry.files import read_files
@@ -74,20 +75,21 @@ def load_history(
     if not isinstance(settings, str):
         check_currency(mapping, settings)
     reading = read_files(files, mapping, time.time_ns() // 1_000_000)
-    history = history_of(
-        reading, settings if isinstance(settings, str) else settings.timezone, as_of
-    )
+    timezone = settings if isinstance(settings, str) else settings.timezone
+    history = history_of(reading, timezone, as_of, keep_frames)
     note(reading.summary())
     return history
 
 
-def history_of(frames: Iterable["pl.DataFrame"], timezone: str, as_of: str | None) -> "History":
+def history_of(
+    frames: Iterable["pl.DataFrame"], timezone: str, as_of: str | None, keep_frames: bool = False
+) -> "History":
     from playcast.offline.history import History
     from playcast.players.calendar import format_day, parse_day
 
     as_of_day = parse_day(as_of) if as_of else None
     with progress_bars() as progress:
-        history = History.load(_counted(frames, progress), timezone, as_of_day)
+        history = History.load(_counted(frames, progress), timezone, as_of_day, keep_frames)
     if history.stray_events:
         note(
             f"The log is taken to end on {format_day(history.last_day)}: only "

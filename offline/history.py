@@ -1,31 +1,28 @@
 """A game's log, sorted, without repeats, and split by player so that any size fits in memory."""
 
-import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self, TypeVar
+from functools import cached_property
+from itertools import chain
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from playcast.offline import tidying
 from playcast.offline.spill import Spill
 from playcast.players.calendar import Calendar, format_day
-from playcast.players.fold_batch import group_by_player
 from playcast.players.kernel import Ints
 from playcast.players.settings import FeatureSettings
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.events import Events, Kind
-from playcast.telemetry.frames import to_events
+from playcast.telemetry.threads import in_threads
 
 Result = TypeVar("Result")
 
-MEMORY_EVENTS = 4_000_000  # more than this go to disk
-_DISK_SHARDS = 64
-_SHARD_EVENTS = 500_000  # in memory
-_THREADS = min(4, os.cpu_count() or 1)
+SHARD_EVENTS = 150_000  # until a shard is a single bucket of players
+_SPAN_EVENTS = 500_000  # sorted by time at once, unless one day has more
 # A source marks installs or sessions if at least this share of its players has such an event.
 _MARKED_SHARE = {Kind.INSTALL: 0.01, Kind.SESSION_START: 0.25}
 _STRAY_GAP_DAYS = 60
@@ -46,17 +43,25 @@ class _Census:
         self.events += other.events
 
 
-class _Shard(NamedTuple):
-    frame: pl.DataFrame  # in the order read
-    kept: Ints  # the frame's rows that `events` holds
-    events: Events
+class _Frames:
+    """The log as it was read, for those who need its ids as text, and which rows count."""
+
+    def __init__(self) -> None:
+        self.chunks: Spill[pl.DataFrame] = Spill(share_of_memory=0.25)
+        self.rows_by_bucket: defaultdict[int, list[Ints]] = defaultdict(list)
+        self.counted = np.zeros(0, np.bool_)
 
 
 class History:
     def __init__(
-        self, shards: list[_Shard] | Spill, census: _Census, timezone: str, as_of_day: int | None
+        self,
+        shards: Spill[Events],
+        frames: _Frames | None,
+        census: _Census,
+        timezone: str,
+        as_of_day: int | None,
     ) -> None:
-        self._shards, self._census = shards, census
+        self._shards, self._frames, self._census = shards, frames, census
         self.player_count = census.players
         self.event_count = census.events.total()
         self.traffic = dict(census.traffic)
@@ -70,25 +75,37 @@ class History:
 
     @classmethod
     def load(
-        cls, frames: Iterable[pl.DataFrame], timezone: str = "UTC", as_of_day: int | None = None
+        cls,
+        frames: Iterable[pl.DataFrame],
+        timezone: str = "UTC",
+        as_of_day: int | None = None,
+        keep_frames: bool = False,
     ) -> Self:
         """Read event frames in any order. With `as_of_day`, the log ends at that day's close."""
         calendar, census = Calendar(timezone), _Census()
         if as_of_day is not None:
             known = pl.col("time_ms") <= calendar.close_ms(as_of_day)
             frames = (frame.filter(known) for frame in frames)
-        parts = _split_by_player(frames)
-        if isinstance(parts, Spill):
-            for counted in _in_threads(lambda n: _tidy_on_disk(parts, n, calendar), parts.buckets):
-                census.add(counted)
-            return cls(parts, census, timezone, as_of_day)
-        if not parts:
+        shards: Spill[Events] = Spill()
+        kept = _Frames() if keep_frames else None
+        size = _scatter(frames, shards, kept)
+        if not size:
             until = f" on or before {format_day(as_of_day)}" if as_of_day else ""
             raise PlaycastError(f"the log has no events{until}")
-        shards = _in_threads(_tidy, parts)
-        for counted in _in_threads(lambda shard: _count(shard.events, calendar), shards):
+
+        def tidy(buckets: list[int]) -> _Census:
+            counted, events = tidying.tidy([*chain.from_iterable(map(shards.pop, buckets))])
+            shards.add(buckets[0], events)
+            if kept:
+                rows = chain.from_iterable(map(kept.rows_by_bucket.pop, buckets))
+                kept.counted[np.concatenate([*rows])[counted]] = True
+            return _count(events, calendar)
+
+        buckets = shards.buckets
+        count = min(-(-size // SHARD_EVENTS), len(buckets))
+        for counted in in_threads(tidy, [buckets[first::count] for first in range(count)]):
             census.add(counted)
-        return cls(shards, census, timezone, as_of_day)
+        return cls(shards, kept, census, timezone, as_of_day)
 
     def settings(self, currency: str = "USD") -> FeatureSettings:
         """What the log itself says of how its features are computed."""
@@ -101,98 +118,68 @@ class History:
 
     def shards(self) -> Iterator[Events]:
         """Whole players, sorted by player and then by time. Always in the same order."""
-        return map(self._events, self._numbers())
+        return map(self._shard, self._shards.buckets)
 
     def map(self, work: Callable[[Events], Result]) -> list[Result]:
         """The result for each of `shards()`, worked on in several threads."""
-        return _in_threads(lambda number: work(self._events(number)), self._numbers())
+        return list(in_threads(lambda number: work(self._shard(number)), self._shards.buckets))
+
+    def events_by_time(self) -> Iterator[Events]:
+        """Lots of whole days, sorted by time."""
+
+        def split(events: Events) -> list[tuple[int, Events]]:
+            return [(span, events.take(rows)) for span, rows in self._spans(events.rows["time_ms"])]
+
+        spans: Spill[Events] = Spill(share_of_memory=0.5)
+        for span, piece in chain.from_iterable(in_threads(split, self.shards())):
+            spans.add(span, piece)
+        for first, *others in map(spans.pop, spans.buckets):
+            events = first.followed_by(*others)
+            order = tidying.time_order(events.rows["time_ms"], events.rows["kind"])
+            rows = events.rows.take(np.argsort(order, kind="stable"))
+            yield Events(rows, events.players, events.texts)
 
     def frames_by_time(self) -> Iterator[pl.DataFrame]:
-        """Event frames of whole days, sorted by time."""
-        if not isinstance(self._shards, Spill):
-            frames = [shard.frame[np.sort(shard.kept)] for shard in self._shards]
-            yield pl.concat(frames).sort("time_ms", maintain_order=True)
-            return
+        """`events_by_time` as event frames, for a history that was loaded with `keep_frames`."""
+        assert self._frames
+        spans: Spill[pl.DataFrame] = Spill(share_of_memory=0.25)
+        for first_row in self._frames.chunks.buckets:
+            [chunk] = self._frames.chunks.read(first_row)
+            counted = np.flatnonzero(self._frames.counted[first_row : first_row + len(chunk)])
+            for span, rows in self._spans(chunk["time_ms"].to_numpy()[counted]):
+                spans.add(span, chunk[counted[rows]])
+        for pieces in map(spans.pop, spans.buckets):
+            yield pl.concat(pieces).sort("time_ms", maintain_order=True)
+
+    def _shard(self, number: int) -> Events:
+        return self._shards.read(number)[0]
+
+    def _spans(self, time_ms: Ints) -> Iterator[tuple[int, Ints]]:
+        return tidying.groups(self._span_of_day[self.calendar.day_of(time_ms)])
+
+    @cached_property
+    def _span_of_day(self) -> Ints:
         days = sorted(self._census.events)
         before = np.cumsum([0, *(self._census.events[day] for day in days[:-1])])
-        bucket_of_day = np.zeros(days[-1] + 1, np.int64)
-        bucket_of_day[days] = before // (MEMORY_EVENTS // 2)
-        by_time = Spill()
-        for frame in map(self._shards.read, self._shards.buckets):
-            buckets = bucket_of_day[self.calendar.day_of(frame["time_ms"].to_numpy())]
-            by_time.scatter(frame, pl.Series(buckets))
-        for bucket in by_time.buckets:
-            yield by_time.read(bucket).sort("time_ms", maintain_order=True)
-
-    def _numbers(self) -> list[int]:
-        shards = self._shards
-        return shards.buckets if isinstance(shards, Spill) else list(range(len(shards)))
-
-    def _events(self, number: int) -> Events:
-        if isinstance(self._shards, Spill):
-            return _with_players_in_order(to_events(self._shards.read(number)))
-        return self._shards[number].events
+        span_of_day = np.zeros(days[-1] + 1, np.int64)
+        span_of_day[days] = before // _SPAN_EVENTS
+        return span_of_day
 
 
-def _in_threads(work: Callable[..., Result], items: Iterable[object]) -> list[Result]:
-    with ThreadPoolExecutor(_THREADS) as threads:
-        return list(threads.map(work, items))
-
-
-def _split_by_player(frames: Iterable[pl.DataFrame]) -> list[pl.DataFrame] | Spill:
-    held: list[pl.DataFrame] = []
-    spill, size = None, 0
-    for frame in frames:
-        held.append(frame)
-        size += frame.height
-        if size > MEMORY_EVENTS:
-            spill = spill or Spill()
-            spill.scatter(pl.concat(held), _shard_of(_DISK_SHARDS))
-            held, size = [], 0
-    if spill:
-        if size:
-            spill.scatter(pl.concat(held), _shard_of(_DISK_SHARDS))
-        return spill
-    if size <= _SHARD_EVENTS:
-        return [pl.concat(held)] if size else []
-    numbered = pl.concat(held).with_columns(_shard=_shard_of(-(-size // _SHARD_EVENTS)))
-    parts = numbered.partition_by("_shard", as_dict=True, include_key=False)
-    return [parts[key] for key in sorted(parts)]
-
-
-def _shard_of(shards: int) -> pl.Expr:
-    return pl.col("player_id").hash() % shards
-
-
-def _with_players_in_order(events: Events) -> Events:
-    """The same events, with players numbered in the order of their ids."""
-    order = pl.Series(events.players, dtype=pl.String).arg_sort().to_numpy()
-    events.rows["player"] = np.argsort(order)[events.rows["player"]]
-    return Events(events.rows, [events.players[i] for i in order.tolist()], events.texts)
-
-
-def _tidy(frame: pl.DataFrame) -> _Shard:
-    events = _with_players_in_order(to_events(frame))
-    rows = events.rows
-    player, time_ms = np.ascontiguousarray(rows["player"]), np.ascontiguousarray(rows["time_ms"])
-    by_time = np.argsort(time_ms * len(Kind) + rows["kind"], kind="stable")
-    kept = by_time[group_by_player(player[by_time], len(events.players))[0]]
-    for key in ("receipt_key", "event_key"):
-        kept = kept[_is_first(np.ascontiguousarray(rows[key])[kept], player[kept])]
-    return _Shard(frame, kept, Events(rows.take(kept), events.players, events.texts))
-
-
-def _is_first(keys: NDArray[np.uint64], player: NDArray[np.int32]) -> NDArray[np.bool_]:
-    first, keyed = np.ones(len(keys), np.bool_), np.flatnonzero(keys)
-    of_player = keys[keyed] + player[keyed].astype(np.uint64)
-    first[keyed] = pl.Series(of_player).is_first_distinct().to_numpy()
-    return first
-
-
-def _tidy_on_disk(spill: Spill, bucket: int, calendar: Calendar) -> _Census:
-    shard = _tidy(spill.read(bucket))
-    spill.replace(bucket, shard.frame[shard.kept])
-    return _count(shard.events, calendar)
+def _scatter(frames: Iterable[pl.DataFrame], buckets: Spill[Events], kept: _Frames | None) -> int:
+    """Sort the events into buckets of players, and say how many there were."""
+    size = 0
+    for chunk, pieces in in_threads(lambda c: (c, tidying.split(c)), tidying.chunks(frames)):
+        for bucket, rows, events in pieces:
+            buckets.add(bucket, events)
+            if kept:
+                kept.rows_by_bucket[bucket].append(size + rows)
+        if kept:
+            kept.chunks.add(size, chunk)
+        size += len(chunk)
+    if kept:
+        kept.counted = np.zeros(size, np.bool_)
+    return size
 
 
 def _count(events: Events, calendar: Calendar) -> _Census:

@@ -9,7 +9,6 @@ from playcast.models.pipeline import Pipeline
 from playcast.models.step import Step
 from playcast.offline.history import History
 from playcast.telemetry.events import Events
-from playcast.telemetry.frames import to_events
 
 _FOLD_EVENTS = 100_000
 _CLOSE_PLAYERS = 8192
@@ -25,24 +24,24 @@ class Run:
         self.receipts: dict[str, bytes] = {}
         self.closed_day = history.first_day - 1
 
-    def steps(self) -> Iterator[tuple[int, Step]]:
+    def steps(self, close_through: int | None = None) -> Iterator[tuple[int, Step]]:
         """Each day's folds and then its close, up to the history's last day, with that day.
 
-        Outage days, and days on which nobody is awake, have no close.
+        Outage days, days on which nobody is awake, and days after `close_through` have no close.
         """
+        last_close = close_through or self.history.last_day
         for day, events in self._batches():
-            yield from self._close_through(day - 1)
+            yield from self._close_through(min(day - 1, last_close))
             yield day, self._fold(events)
-        yield from self._close_through(self.history.last_day)
+        yield from self._close_through(last_close)
 
     def _batches(self) -> Iterator[tuple[int, Events]]:
-        for frame in self.history.frames_by_time():
-            for part in frame.iter_slices(_FOLD_EVENTS):
-                events = to_events(part)
-                days = self.history.calendar.day_of(events.rows["time_ms"])
-                for rows in np.split(np.arange(len(days)), np.flatnonzero(np.diff(days)) + 1):
-                    if days[rows[0]] <= self.history.last_day:
-                        yield int(days[rows[0]]), events.take(rows)
+        for events in self.history.events_by_time():
+            days = self.history.calendar.day_of(events.rows["time_ms"])
+            cuts = np.union1d(np.flatnonzero(np.diff(days)) + 1, range(0, len(days), _FOLD_EVENTS))
+            for rows in np.split(np.arange(len(days)), cuts[1:]):
+                if days[rows[0]] <= self.history.last_day:
+                    yield int(days[rows[0]]), events.take(rows)
 
     def _fold(self, events: Events) -> Step:
         stored = [self.awake.get(i) or self.dormant.pop(i, None) for i in events.players]
@@ -65,7 +64,7 @@ class Run:
                 for row in np.flatnonzero(step.dormant).tolist():
                     self.dormant[players[row]] = self.awake.pop(players[row])
                 yield day, step
-        self.closed_day = last_day
+        self.closed_day = max(self.closed_day, last_day)
 
 
 def emitted(history: History, pipeline: Pipeline) -> Iterator[tuple[int, list[bytes]]]:

@@ -1,43 +1,79 @@
-"""Frames sorted into numbered buckets on disk, for logs that do not fit in memory."""
+"""Pieces of a log in numbered buckets: in memory while they fit, and on disk from then on."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
+from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
 import polars as pl
+from cramjam import lz4
+
+from playcast.telemetry.events import EVENT, Events
+
+Piece = TypeVar("Piece", Events, pl.DataFrame)
+
+MEMORY_BYTES = 2 << 30
+_FRAME_ROW_BYTES = 350
 
 
-class Spill:
-    """Its files go when it does."""
+class _Held(NamedTuple):
+    bytes_in_memory: int
+    path: Path | None
 
-    def __init__(self) -> None:
-        self._folder = TemporaryDirectory(prefix="playcast-")
-        self._files: defaultdict[int, list[Path]] = defaultdict(list)
-        self._numbers = count()
+
+class Spill(Generic[Piece]):
+    """Threads may share it if each works on its own buckets. Its files go when it does."""
+
+    def __init__(self, share_of_memory: float = 1) -> None:
+        self._room = MEMORY_BYTES * share_of_memory
+        self._pieces: defaultdict[int, list[tuple[Callable[[], Piece], _Held]]] = defaultdict(list)
+        self._numbers, self._lock = count(), Lock()
 
     @property
     def buckets(self) -> list[int]:
-        return sorted(self._files)
+        return sorted(self._pieces)
 
-    def scatter(self, frame: pl.DataFrame, bucket: pl.Expr | pl.Series) -> None:
-        parts = frame.with_columns(_bucket=bucket).partition_by(
-            "_bucket", as_dict=True, include_key=False
-        )
-        for (number,), part in parts.items():
-            self.add(number, part)
+    def add(self, bucket: int, piece: Piece) -> None:
+        size = len(piece) * (EVENT.itemsize if isinstance(piece, Events) else _FRAME_ROW_BYTES)
+        with self._lock:
+            fits = size <= self._room
+            self._room -= size * fits
+            path = None if fits else Path(self._folder.name, str(next(self._numbers)))
+        load = _write(piece, path) if path else lambda: piece
+        self._pieces[bucket].append((load, _Held(size * fits, path)))
 
-    def add(self, bucket: int, frame: pl.DataFrame) -> None:
-        path = Path(self._folder.name, f"{next(self._numbers)}.arrow")
-        frame.write_ipc(path, compression="lz4")
-        self._files[bucket].append(path)
-
-    def read(self, bucket: int) -> pl.DataFrame:
+    def read(self, bucket: int) -> list[Piece]:
         """All that was added to the bucket, in order."""
-        return pl.concat([pl.read_ipc(path) for path in self._files[bucket]], rechunk=True)
+        return [load() for load, _ in self._pieces[bucket]]
 
-    def replace(self, bucket: int, frame: pl.DataFrame) -> None:
-        for path in self._files[bucket]:
-            path.unlink()
-        self._files[bucket] = []
-        self.add(bucket, frame)
+    def pop(self, bucket: int) -> list[Piece]:
+        pieces = self.read(bucket)
+        for _, held in self._pieces.pop(bucket):
+            with self._lock:
+                self._room += held.bytes_in_memory
+            if held.path:
+                held.path.unlink()
+        return pieces
+
+    @cached_property
+    def _folder(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="playcast-")
+
+
+def _write(piece: Piece, path: Path) -> Callable[[], Piece]:
+    if isinstance(piece, pl.DataFrame):
+        piece.write_ipc(path, compression="lz4")
+        return partial(pl.read_ipc, path)
+    path.write_bytes(lz4.compress_block(piece.rows.view(np.uint8).data, store_size=False))
+    return partial(_read_events, path, len(piece), piece.players, piece.texts)
+
+
+def _read_events(path: Path, length: int, players: list[str], texts: list[str]) -> Events:
+    rows = np.empty(length, EVENT)
+    lz4.decompress_block_into(path.read_bytes(), rows.view(np.uint8).data, output_len=rows.nbytes)
+    return Events(rows, players, texts)

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from playcast.offline import history as history_module
+from playcast.offline import history, spill, tidying
 from playcast.offline.history import History
 from playcast.offline.scoring import features_table
 from playcast.offline.simulator import simulate
@@ -13,16 +13,21 @@ from tests.logs import DAY_0, event, history_of
 def test_a_log_that_spills_to_disk_gives_the_same_features_and_order(monkeypatch):
     log = pl.concat(simulate(200, 30, seed=3))
     in_memory = History.load([log])
-    monkeypatch.setattr(history_module, "MEMORY_EVENTS", 3000)
-    monkeypatch.setattr(history_module, "_DISK_SHARDS", 5)
+    monkeypatch.setattr(spill, "MEMORY_BYTES", 300_000)
+    monkeypatch.setattr(tidying, "CHUNK_EVENTS", 1500)
+    monkeypatch.setattr(history, "SHARD_EVENTS", 1500)
+    monkeypatch.setattr(history, "_SPAN_EVENTS", 1500)
     untidy = pl.concat([log, log.sample(500, seed=1)]).sample(fraction=1, shuffle=True, seed=2)
-    on_disk = History.load(untidy.iter_slices(1000))
+    on_disk = History.load(untidy.iter_slices(1000), keep_frames=True)
     assert (on_disk.event_count, on_disk.traffic) == (log.height, in_memory.traffic)
     settings = in_memory.settings()
     assert_frame_equal(features_table(on_disk, settings), features_table(in_memory, settings))
     frames = list(on_disk.frames_by_time())
     assert len(frames) > 1
-    assert pl.concat(frames)["time_ms"].to_list() == log["time_ms"].sort().to_list()
+    assert pl.concat(frames)["time_ms"].is_sorted()
+    assert_frame_equal(pl.concat(frames), log, check_row_order=False)
+    times = [time for lot in on_disk.events_by_time() for time in lot.rows["time_ms"]]
+    assert times == log["time_ms"].sort().to_list()
 
 
 def test_repeats_are_dropped_however_far_apart():
@@ -33,8 +38,8 @@ def test_repeats_are_dropped_however_far_apart():
 
 
 def test_as_of_ignores_later_events_and_players():
-    history = history_of([event("ana", 0), event("ana", 9), event("bo", 9)], as_of_day=DAY_0 + 4)
-    table = features_table(history, history.settings())
+    loaded = history_of([event("ana", 0), event("ana", 9), event("bo", 9)], as_of_day=DAY_0 + 4)
+    table = features_table(loaded, loaded.settings())
     assert table.select("player_id", "missed_days").rows() == [("ana", 4)]
 
 
@@ -45,5 +50,5 @@ def test_as_of_before_the_log_says_so():
 
 def test_one_stray_event_years_later_does_not_move_the_logs_end():
     log = [event(f"p{n}", day) for n in range(100) for day in range(12)]
-    history = history_of([*log, event("p1", 900)])
-    assert (history.last_day, history.stray_events) == (DAY_0 + 11, 1)
+    loaded = history_of([*log, event("p1", 900)])
+    assert (loaded.last_day, loaded.stray_events) == (DAY_0 + 11, 1)
