@@ -5,8 +5,11 @@ could be read in two ways comes back infinite.
 """
 
 import math
+from functools import cache
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from playcast.telemetry.schema import BLANKS
 
@@ -14,10 +17,13 @@ UNREADABLE = math.nan
 AMBIGUOUS = math.inf
 # The decimal mark of a file in which even 1.234 is in doubt.
 EITHER_MARK = "?"
+# A decimal comma in JSON, where 1.234 is still a number as JSON writes it.
+COMMA_OR_POINT = ",."
 
 _TRUE = ("true", "t", "yes", "y", "won", "win", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "f", "no", "n", "lost", "loss", "lose", "falsch", "faux", "falso")
 _WORDS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
+_PLAIN_FLAGS = pl.Enum(["0", "1", "false", "true"])
 _TWO_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _WITH_POINT = r"^[-+]?(\d*|\d{1,3}(,\d{2,3})*,\d{3})(\.\d*)?([eE][-+]?\d+)?$"
 _WITH_COMMA = r"^[-+]?(\d*|\d{1,3}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?$"
@@ -35,8 +41,25 @@ def as_text(column: pl.Series, blanks: frozenset[str] = BLANKS) -> pl.Series:
     if column.dtype.is_integer():
         return column.cast(pl.String)
     text = column.cast(pl.String).str.strip_chars()
-    blank = text.is_in(list(blanks))
-    return text.set(blank, None) if blank.any() else text
+    blank = is_among(text, blanks)
+    return text.set(pl.Series(blank), None) if blank.any() else text
+
+
+def is_among(text: pl.Series, names: frozenset[str]) -> NDArray[np.bool_]:
+    """As `is_in`, but a cast costs a fifth as much on the few rows of a live batch."""
+    codes = text.cast(_enum(names), strict=False).to_physical()
+    if codes.null_count() == len(codes):
+        return np.zeros(len(codes), np.bool_)
+    return ~np.isnan(codes.cast(pl.Float32).to_numpy())
+
+
+def blank(dtype: pl.DataType, height: int) -> pl.Series:
+    return pl.Series([None], dtype=dtype).new_from_index(0, height)
+
+
+def filled(values: pl.Series, others: pl.Series) -> pl.Series:
+    """The values, and the others in place of their nulls."""
+    return values.zip_with(values.is_not_null(), others) if values.has_nulls() else values
 
 
 def as_number(column: pl.Series, decimal: str | None) -> pl.Series:
@@ -61,11 +84,13 @@ def as_flag(column: pl.Series) -> pl.Series:
     """1 for true and 0 for false."""
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return as_number(column, ".")
-    distinct = column.cast(pl.String).drop_nulls().unique()
+    text = column.cast(pl.String)
+    plain = text.cast(_PLAIN_FLAGS, strict=False)
+    if plain.null_count() == text.null_count():
+        return (plain.to_physical() % 2).cast(pl.Float64)
+    distinct = text.drop_nulls().unique()
     flags = as_number(as_text(distinct).str.to_lowercase().replace(_WORDS), None)
-    return column.cast(pl.String).replace_strict(
-        distinct, flags, default=None, return_dtype=pl.Float64
-    )
+    return text.replace_strict(distinct, flags, default=None, return_dtype=pl.Float64)
 
 
 def currency_of_symbol(amounts: pl.Series) -> pl.Series:
@@ -82,15 +107,21 @@ def decimal_marks(text: pl.Series) -> set[str]:
     return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
 
 
+@cache
+def _enum(names: frozenset[str]) -> pl.Enum:
+    return pl.Enum(sorted(names))
+
+
 def _finite(numbers: pl.Series) -> pl.Series:
-    infinite = numbers.is_infinite()
-    return numbers.set(infinite, UNREADABLE) if infinite.any() else numbers
+    infinite = np.isinf(numbers.to_numpy())
+    return numbers.set(pl.Series(infinite), UNREADABLE) if infinite.any() else numbers
 
 
 def _bare(text: pl.Expr) -> pl.Expr:
     """Without currency signs and spacing, and with an accountant's brackets as a minus."""
     return (
-        text.str.replace_all(r"(?:US|R)\$|\p{Sc}", "")
+        text.str.normalize("NFKC")
+        .str.replace_all(r"(?:US|R)\$|\p{Sc}", "")
         .str.strip_chars()
         .str.replace_all(r"[\s'\u2019](\d{3})", "${1}")
         .str.replace(r"^\((.*)\)$", "-${1}")
@@ -101,10 +132,11 @@ def _bare(text: pl.Expr) -> pl.Expr:
 def _written(text: pl.Series, decimal: str | None) -> pl.Series:
     bare = pl.col("x")
     point = pl.when(bare.str.contains(_WITH_POINT)).then(bare.str.replace_all(",", ""))
-    comma = pl.when(bare.str.contains(_WITH_COMMA)).then(
+    may_be_comma = bare.str.contains(",") | (decimal != COMMA_OR_POINT)
+    comma = pl.when(may_be_comma & bare.str.contains(_WITH_COMMA)).then(
         bare.str.replace_all(".", "", literal=True).str.replace(",", ".")
     )
-    readings = (comma, point) if decimal == "," else (point, comma)
+    readings = (comma, point) if decimal in (",", COMMA_OR_POINT) else (point, comma)
     number = pl.coalesce(readings).cast(pl.Float64, strict=False)
     doubtful = bare.str.contains(_TWO_WAY) & (
         bare.str.contains(",") if decimal is None else pl.lit(decimal == EITHER_MARK)

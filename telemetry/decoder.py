@@ -1,7 +1,7 @@
 """JSON records to events. No record can stop a batch or change its neighbours."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -10,17 +10,23 @@ import polars as pl
 from numpy.typing import NDArray
 
 from playcast.telemetry import nested
+from playcast.telemetry.cells import COMMA_OR_POINT
 from playcast.telemetry.events import Events
 from playcast.telemetry.frames import SCHEMA, to_events
 from playcast.telemetry.mapping import Mapping
 from playcast.telemetry.plain import Plain
 from playcast.telemetry.plan import Plan
-from playcast.telemetry.records import Reject, broken_limit, parts_of, without_bom
+from playcast.telemetry.records import Reject, parts_of, past_limits, why_unparsed, without_bom
+from playcast.telemetry.schema import REQUIRED
 from playcast.telemetry.validation import check
 
 __all__ = ["Decoded", "DecodedFrame", "Decoder", "Reject"]
 
+Document = dict[str, Any]
+
 _NO_EVENTS = SCHEMA.to_frame()
+# Records parsed at a time. Holding more as Python objects keeps the garbage collector busy.
+_BLOCK = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +54,7 @@ class DecodedFrame:
 
 @dataclass(slots=True)
 class _Parsed:
-    documents: list[dict[str, Any]] = field(default_factory=list)
+    columns: dict[str, pl.Series] = field(default_factory=dict)
     records: list[int] = field(default_factory=list)
     parts: list[bytes | None] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
@@ -59,9 +65,15 @@ class Decoder:
 
     def __init__(self, mapping: Mapping | Plan, source: str = "") -> None:
         self._plan = mapping if isinstance(mapping, Plan) else Plan.of(mapping, source)
+        if self._plan.decimal == ",":
+            self._plan = replace(self._plan, decimal=COMMA_OR_POINT)
         self._canonical = self._plan.is_canonical
         self._tree = nested.tree_of(self._plan.paths())
-        self._id_keys = {path.partition(".")[0] for path in self._plan.paths_of("player_id")}
+        self._id_keys, *other_keys = (
+            {key for path in self._plan.paths_of(name) for key in (path, path.partition(".")[0])}
+            for name in REQUIRED
+        )
+        self._required_keys = list(filter(None, [self._id_keys, *other_keys]))
         self._parse = msgspec.json.Decoder(nested.pruned_type(self._tree)).decode
 
     def decode(self, values: Sequence[bytes | None], received_ms: NDArray[np.int64]) -> Decoded:
@@ -100,17 +112,16 @@ class Decoder:
 
     def columns(self, values: Sequence[bytes]) -> dict[str, pl.Series]:
         """What the records hold at each path that the mapping names, before any validation."""
-        return nested.columns_of(self._parsed(values, range(len(values))).documents, self._tree)
+        return self._parsed(values, range(len(values))).columns
 
     def _judge(
         self, values: Sequence[bytes], chosen: Sequence[int], received_ms: NDArray[np.int64]
     ) -> DecodedFrame:
         parsed = self._parsed(values, chosen)
         records = np.array(parsed.records, np.intp)
-        if not parsed.documents:
+        if not parsed.records:
             return DecodedFrame(_NO_EVENTS, records, parsed.rejects)
-        columns = nested.columns_of(parsed.documents, self._tree)
-        checked = check(self._plan, columns, received_ms[records])
+        checked = check(self._plan, parsed.columns, received_ms[records])
         rejects = parsed.rejects + [
             Reject(parsed.records[row], fault.reason, fault.value(index), parsed.parts[row])
             for fault in checked.faults
@@ -121,31 +132,42 @@ class Decoder:
 
     def _parsed(self, values: Sequence[bytes], chosen: Sequence[int]) -> _Parsed:
         parsed = _Parsed()
-        for record in chosen:
-            value = without_bom(values[record])
-            document = self._document(value)
-            is_event = type(document) is dict and not self._id_keys.isdisjoint(document)
+        blocks = (chosen[start : start + _BLOCK] for start in range(0, len(chosen), _BLOCK))
+        documents = (self._documents(values, block, parsed) for block in blocks)
+        parsed.columns = nested.columns_of(documents, self._tree)
+        return parsed
+
+    def _documents(
+        self, values: Sequence[bytes], chosen: Sequence[int], parsed: _Parsed
+    ) -> list[Document]:
+        """The events in the chosen records, with their places and rejects added to `parsed`."""
+        documents = []
+        records = [without_bom(values[record]) for record in chosen]
+        for record, value, whole in zip(chosen, records, self._outcomes(records), strict=True):
+            is_event = not (isinstance(whole, str) or self._id_keys.isdisjoint(whole))
             parts = None if is_event else parts_of(value)
-            found = [(p, self._document(p)) for p in parts] if parts else [(None, document)]
+            found = zip(parts, self._outcomes(parts), strict=True) if parts else [(None, whole)]
             for part, outcome in found:
                 if isinstance(outcome, str):
                     parsed.rejects.append(Reject(record, outcome, part=part))
                 else:
-                    parsed.documents.append(outcome)
+                    documents.append(outcome)
                     parsed.records.append(record)
                     parsed.parts.append(part)
-        return parsed
+        return documents
 
-    def _document(self, value: bytes) -> dict[str, Any] | str:
-        """The record's keys, or why it has none."""
-        if cause := broken_limit(value):
-            return cause
+    def _outcomes(self, values: list[bytes]) -> list[Document | str]:
+        """Each record's keys, or why it has none."""
+        refused = past_limits(values)
+        return [refused.get(index) or self._document(value) for index, value in enumerate(values)]
+
+    def _document(self, value: bytes) -> Document | str:
         try:
-            document: dict[str, Any] = self._parse(value)
-            if self._id_keys.isdisjoint(document):
+            document: Document = self._parse(value)
+            if any(map(document.keys().isdisjoint, self._required_keys)):
                 return nested.respelled(msgspec.json.decode(value), self._tree)
         except nested.NOT_JSON:
-            return "the record is not a JSON object" if value.strip() else "the record is empty"
+            return why_unparsed(value)
         return document
 
 

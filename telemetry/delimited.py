@@ -41,23 +41,29 @@ class Rows:
 
 
 def find_dialect(file: TextIO, is_header: Callable[[Sequence[str]], bool]) -> Dialect:
-    """DuckDB finds the separator and title; a row that has the mapped columns is the header."""
+    """DuckDB finds the separator and the title. The mapping's names then confirm the header."""
     text = file.read(_SAMPLE_CHARS) + file.readline(_SAMPLE_CHARS)
-    lines = list(islice(io.StringIO(text), _SAMPLE_LINES))
+    lines = list(islice(io.StringIO(text), _SAMPLE_LINES)) or [""]
+    # Loading DuckDB takes longer than reading a small file.
+    if is_header(cells := _cells(lines[0], ",")):
+        return Dialect(",", _unique(cells), 1)
     # Ragged rows mislead the sniffer, so it is then shown each line that could be the header.
     samples = ["".join(lines), *filter(str.strip, lines[:_TITLE_LINES])]
     guesses = []
     for separator, title_lines in map(_sniff, samples):
-        for number, line in enumerate(lines):
-            if is_header(cells := _cells(line, separator)):
-                return Dialect(separator, _unique(cells), number + 1)
-        names = _cells("".join(lines[title_lines : title_lines + 1]), separator)
-        guesses.append(Dialect(separator, _unique(names), title_lines + 1))
-    return next((guess for guess in guesses if len(guess.names) > 1), guesses[0])
+        rows = [_cells(line, separator) for line in lines]
+        if header := next((n for n, cells in enumerate(rows, 1) if is_header(cells)), None):
+            return Dialect(separator, _unique(rows[header - 1]), header)
+        # A spreadsheet pads its title to the table's width, which hides it from the sniffer.
+        below = enumerate(rows[title_lines:], title_lines + 1)
+        guesses += [
+            Dialect(separator, _unique(cells), n) for n, cells in below if sum(map(bool, cells)) > 1
+        ][:1]
+    return guesses[0] if guesses else Dialect(",", _unique(_cells(lines[0], ",")), 1)
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[:_SAMPLE_CHARS]], delimiter=separator), [])
+    return next(csv.reader([line[:_SAMPLE_CHARS]], delimiter=separator, skipinitialspace=True), [])
 
 
 def _sniff(sample: str) -> tuple[str, int]:
@@ -126,7 +132,9 @@ def parse(block: bytes, first_line: int, dialect: Dialect) -> Rows:
         )[1:]
     except pl.exceptions.PolarsError:
         table = None
-    if table is not None and table.height == _line_count(block):
+    # Polars takes a quote after a space to be part of the text.
+    spaced_quotes = f'{dialect.separator} "'.encode() in block
+    if table is not None and table.height == _line_count(block) and not spaced_quotes:
         lines = first_line + np.arange(table.height)
     else:
         table, lines = _parse_by_row(block, first_line, dialect)
@@ -142,7 +150,9 @@ def _parse_by_row(
     rows, numbers, start = [], [], 0
     while start < len(lines):
         following = (lines[index] for index in range(start, len(lines)))
-        reader = csv.reader(following, delimiter=dialect.separator, strict=True)
+        reader = csv.reader(
+            following, delimiter=dialect.separator, strict=True, skipinitialspace=True
+        )
         try:
             cells, length = next(reader), reader.line_num
         except csv.Error:

@@ -12,14 +12,17 @@ import polars as pl
 from playcast.telemetry.conventions import Conventions
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.frames import SCHEMA
+from playcast.telemetry.json_reader import JsonReader
 from playcast.telemetry.mapping import Mapping
 from playcast.telemetry.plan import Plan
-from playcast.telemetry.readers import FrameReader, Reader, reader_of
+from playcast.telemetry.readers import CsvReader, FrameReader, Reader
 from playcast.telemetry.schema import REQUIRED
-from playcast.telemetry.sources import DAMAGED, find_files, sources_in
+from playcast.telemetry.sources import DAMAGED, Source, find_files, sources_in
 from playcast.telemetry.suggest import advice
 from playcast.telemetry.tally import Tally
 
+# Parquet metadata of playcast's own archive, whose events have already been through the mapping.
+ARCHIVE_KEY = "playcast-archive"
 _MAX_THREADS = 4
 # After this many rejects, a table that is mostly rejected is not read to its end.
 _ENOUGH_REJECTS = 1_000_000
@@ -43,16 +46,20 @@ class Reading:
     def __iter__(self) -> Iterator[pl.DataFrame]:
         self.tally = Tally()
         unseen: dict[str, list[str]] | None = None
+        names = []
         for reader in self.readers():
-            yield from self.frames_of(reader)
+            yield from self._frames_of(reader)
             absent = _absent_columns(reader)
             unseen = absent if unseen is None else {f: p for f, p in unseen.items() if f in absent}
+            names.append(reader.name)
+        if not self.tally.events:
+            where = ", ".join(names[:3]) + (" or the other files" if names[3:] else "")
+            why = self.summary() if self.rejected or self.tally.left_out else "There are no rows"
+            raise PlaycastError(f"there are no events in {where or 'these files'}. {why}")
         for field, paths in (unseen or {}).items():
             raise PlaycastError(f"{field} is mapped to {paths[0]!r}, but no file has that column")
-        if not self.tally.events:
-            raise PlaycastError(f"there are no events to read. {self.summary()}")
 
-    def frames_of(self, reader: Reader) -> Iterator[pl.DataFrame]:
+    def _frames_of(self, reader: Reader) -> Iterator[pl.DataFrame]:
         """One table's events. Raises if it lacks a required column or is mostly rejected."""
         own = Tally()
         with _naming_damage(reader.name):
@@ -105,10 +112,24 @@ def read_frame(
 def _readers(path: Path, mapping: Mapping) -> list[Reader]:
     with _naming_damage(str(path)):
         sources = list(sources_in(path))
-        readers = [reader_of(source, mapping) for source in sources]
+        readers = [_reader_of(source, mapping) for source in sources]
     if sources and sources[0].kind == "sheet":  # A sheet with no players holds notes or totals.
         return [r for r in readers if not r.lacks(r.plan.paths_of("player_id"))] or readers[:1]
     return readers
+
+
+def _reader_of(source: Source, mapping: Mapping) -> Reader:
+    plan = Plan.of(mapping, source.name)
+    if source.kind == "json":
+        return JsonReader(source, plan)
+    if source.kind != "parquet":
+        return CsvReader(source, plan)
+    with source.open() as file:
+        content = file.read() if source.is_packed else source.path.absolute()
+    if ARCHIVE_KEY in pl.read_parquet_metadata(content):
+        plan = Plan.of(mapping.canonical())
+    table = pl.scan_parquet(content, glob=False, hive_partitioning=False)
+    return FrameReader(source.name, table, plan)
 
 
 @contextmanager
@@ -128,15 +149,15 @@ def _check_columns(reader: Reader) -> None:
         if reader.lacks(paths) and not reader.plan.is_set(field)
     ]
     if missing and (sample := reader.sample()):
-        columns = ", ".join(map(repr, list(sample)[:30]))
+        columns = ", ".join(repr(name[:40]) for name in list(sample)[:30])
         raise PlaycastError(
             f"{reader.name} has no column for {' or '.join(missing)}; its columns are {columns}. "
-            f"{advice(sample, reader.plan)}"
+            f"{advice(sample, reader.plan, reader.name)}"
         )
 
 
 def _absent_columns(reader: Reader) -> dict[str, list[str]]:
-    """The user's own `fields` that the table cannot supply: a typo, if that is so of every table."""
+    """The user's own `fields` that the table cannot supply: a typo, if no table can."""
     mapped = {field: reader.plan.paths_of(field) for field in reader.plan.mapping.fields}
     return {field: paths for field, paths in mapped.items() if paths and reader.lacks(paths)}
 
@@ -144,7 +165,8 @@ def _absent_columns(reader: Reader) -> dict[str, list[str]]:
 def _mostly_rejected(reader: Reader, tally: Tally) -> str:
     [(reason, count)] = tally.reasons.most_common(1)
     rows = tally.rejected + tally.events + tally.left_out
-    hint = f". {advice(reader.sample(), reader.plan)}" if reason[3:] in REQUIRED else ""
+    is_unmapped = reason.removeprefix("no ") in (*REQUIRED, "amount")
+    hint = f". {advice(reader.sample(), reader.plan, reader.name)}" if is_unmapped else ""
     return (
         f"{tally.rejected:,} of {rows:,} rows of {reader.name} were rejected, "
         f"{count:,} for this reason: {tally.describe(reason)}{hint}"

@@ -165,11 +165,16 @@ class Mapping(Layout):
         """The same money settings, for events that are already in playcast's own schema."""
         return Mapping(currency=self.currency, rates=self.rates, max_amount=self.max_amount)
 
+    def format_of(self, source: str = "") -> str:
+        return next((own.format for own in reversed(self._own(source)) if own.format), "canonical")
+
     def layouts(self, source: str = "") -> list[Layout]:
         """What applies to a file or topic, weakest first: format, this section, then tables."""
-        own: list[Layout] = [self, *(table for table in self.tables if table.fits(source))]
-        name = next((layout.format for layout in reversed(own) if layout.format), "canonical")
+        name, own = self.format_of(source), self._own(source)
         return own if name == "canonical" else [_vendor_layout(name), *own]
+
+    def _own(self, source: str) -> list[Layout]:
+        return [self, *(table for table in self.tables if table.fits(source))]
 
     def with_flags(
         self,

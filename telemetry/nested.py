@@ -50,14 +50,22 @@ def respelled(document: dict[str, Any], tree: Tree) -> dict[str, Any]:
     return {key: folded[fold(key)] for key in tree if key and fold(key) in folded} | document
 
 
-def columns_of(values: list[Any], tree: Tree) -> dict[str, pl.Series]:
-    """A text column for each path at which some value has something."""
-    columns: dict[str, pl.Series] = {}
-    for path, found in _walk(values, tree):
-        column = _as_column(found)
-        other = columns.get(path)
-        columns[path] = column if other is None else other.zip_with(other.is_not_null(), column)
-    return columns
+def columns_of(blocks: Iterable[list[Any]], tree: Tree) -> dict[str, pl.Series]:
+    """A text column for each path at which some value, in some block of them, has something."""
+    texts: dict[str, list[str | None]] = {}
+    height = 0
+    for values in blocks:
+        for path, found in _walk(values, tree):
+            new = [text if text is None or type(text) is str else _text(text) for text in found]
+            column = texts.setdefault(path, [])
+            if len(column) > height:  # Both `a.b` as one key and `b` inside `a`.
+                new = [one or other for one, other in zip(column[height:], new, strict=True)]
+            column[height:] = [None] * (height - len(column)) + new
+        height += len(values)
+    return {
+        path: pl.Series(column + [None] * (height - len(column)), dtype=pl.String)
+        for path, column in texts.items()
+    }
 
 
 def leaf_paths(value: Any, prefix: str = "", depth: int = 4) -> Iterator[tuple[str, str]]:
@@ -106,11 +114,6 @@ def _filled_slot(value: Any) -> Any:
         if held is not None and slot != "set_timestamp_micros":
             return held
     return None
-
-
-def _as_column(values: list[Any]) -> pl.Series:
-    texts = [value if value is None or type(value) is str else _text(value) for value in values]
-    return pl.Series(texts, dtype=pl.String)
 
 
 def _text(value: Any) -> str:

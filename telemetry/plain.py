@@ -6,13 +6,14 @@ It only ever accepts. A record that is not plainly valid is left for `validation
 import math
 import re
 import struct
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import count, repeat
-from operator import iadd, sub
-from typing import Any
+from operator import iadd, itemgetter, sub
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -20,18 +21,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from playcast.telemetry import schema
+from playcast.telemetry.cells import blank
 from playcast.telemetry.events import MEASURES, MICROS, Events, Kind
 from playcast.telemetry.frames import LABELS, SCHEMA, pack_rows
 from playcast.telemetry.keys import event_keys, receipt_keys, receipt_rows
 from playcast.telemetry.mapping import Mapping
 from playcast.telemetry.money import to_micros
 from playcast.telemetry.nested import NOT_JSON
-from playcast.telemetry.records import suspects
+from playcast.telemetry.records import past_limits
 from playcast.telemetry.times import epoch_ms, is_packed_date
 
-_NUMBERS = (*MEASURES, "play", "sandbox")
-_LOW, _HIGH = np.array([schema.BOUNDS[name] for name in _NUMBERS]).T[:, :, None]
-_FLAG_ROWS = [_NUMBERS.index(name) for name in schema.FLAGS]
 _IS_MONEY, _IS_PLAY = np.zeros(len(Kind), np.bool_), np.ones(len(Kind), np.bool_)
 _IS_MONEY[[schema.KINDS[name] for name in schema.MONEY_TYPES]] = True
 _IS_PLAY[[schema.KINDS[name] for name in schema.NOT_PLAY_TYPES]] = False
@@ -44,10 +43,14 @@ _PLAIN_BYTES = bytes(range(0x21, 0x7F)).replace(b"+", b"")
 def _field(name: str) -> tuple[str, Any, Any]:
     if name == "time":
         return name, datetime | float, _EPOCH
-    if name in schema.FLAGS:
-        return name, bool | float | None, math.nan
-    if name in (*MEASURES, "amount"):
+    if name == "amount":
         return name, float | None, math.nan
+    if name in schema.BOUNDS:
+        low, high = schema.BOUNDS[name]
+        if name not in schema.FLAGS:
+            return name, Annotated[float, msgspec.Meta(ge=low, le=high)] | None, math.nan
+        flag = Annotated[float, msgspec.Meta(ge=low, le=high, multiple_of=1)]
+        return name, bool | flag | None, math.nan if name in MEASURES else None
     return name, str | int | None if name.endswith("_id") else str | None, ""
 
 
@@ -69,14 +72,15 @@ class Plain:
         self._players = self._player_ids()
         self._time_ms = self._times(received_ms)
         self._types, self._type, self._kind = self._kinds()
-        self._numbers = self._checked_numbers()
+        self._numbers = [_floats(self._column(name)) for name in MEASURES]
         self._event_ids = self._ids(self._column("event_id"), np.arange(len(values)))
         self._paid = np.flatnonzero(_IS_MONEY[self._kind])
         self._sales = self._ids(self._picked("transaction_id"), self._paid)
         self._micros = self._amounts(mapping)
         self._texts, self._labels, self._action = self._coded_texts()
-        stated = self._numbers[_NUMBERS.index("play")]
-        self._play = np.where(np.isnan(stated), _IS_PLAY[self._kind], stated == 1)
+        self._play = self._plays()
+        if any(sandbox := self._column("sandbox")):
+            self.accepted &= _floats(sandbox) != 1
 
     def events(self) -> Events:
         """A row for every record; only the accepted ones mean anything."""
@@ -85,7 +89,7 @@ class Plain:
                 "time_ms": self._time_ms,
                 "event_key": event_keys(self._event_ids),
                 "amount_micros": self._micros,
-                **dict(zip(MEASURES, self._numbers, strict=False)),
+                **dict(zip(MEASURES, self._numbers, strict=True)),
                 "player": self._player,
                 "action": self._action,
                 "level_type": self._labels[0],
@@ -103,8 +107,8 @@ class Plain:
     def frame(self) -> pl.DataFrame:
         """The accepted events."""
         height, texts = len(self.accepted), _text_column(self._texts)
-        sales = _text_column([]).clear(height).scatter(self._paid, _text_column(self._sales))
-        amounts = pl.Series(dtype=pl.Int64).clear(height)
+        sales = blank(pl.String(), height).scatter(self._paid, _text_column(self._sales))
+        amounts = blank(pl.Int64(), height)
         columns = [
             _text_column(self._players).gather(self._player),
             pl.Series(self._time_ms),
@@ -113,7 +117,7 @@ class Plain:
             _text_column(self._event_ids),
             sales,
             amounts.scatter(self._paid, pl.Series(self._micros[self._paid])),
-            *(pl.Series(row, nan_to_null=True) for row in self._numbers[: len(MEASURES)]),
+            *(pl.Series(row, nan_to_null=True) for row in self._numbers),
             *(texts.gather(codes) for codes in self._labels),
         ]
         frame = pl.DataFrame(dict(zip(SCHEMA, columns, strict=True)))
@@ -156,17 +160,19 @@ class Plain:
         plain = [bool(name) and name.isascii() and _is_tidy(name) for name in written]
         if not all(plain):
             self.accepted &= np.array(plain)[codes]
-        types = [(name or "").lower() for name in written]
+        types = [
+            schema.type_name(name if tidy else "")
+            for name, tidy in zip(written, plain, strict=True)
+        ]
         kinds = np.array([schema.KINDS.get(name, Kind.ACTION) for name in types], np.uint8)
         return types, codes, kinds[codes]
 
-    def _checked_numbers(self) -> NDArray[np.float64]:
-        numbers = np.stack([_floats(self._column(name)) for name in _NUMBERS])
-        flags = numbers[_FLAG_ROWS]
-        self.accepted &= ~((numbers < _LOW) | (numbers > _HIGH)).any(axis=0)
-        self.accepted &= ~((flags > 0) & (flags < 1)).any(axis=0)
-        self.accepted &= numbers[_NUMBERS.index("sandbox")] != 1
-        return numbers
+    def _plays(self) -> NDArray[np.bool_]:
+        usual, column = _IS_PLAY[self._kind], self._column("play")
+        if column.count(None) == len(column):
+            return usual
+        stated = _floats(column)
+        return np.where(np.isnan(stated), usual, stated == 1)
 
     def _amounts(self, mapping: Mapping) -> NDArray[np.int64]:
         amounts = np.zeros(len(self.accepted), np.int64)
@@ -184,7 +190,7 @@ class Plain:
         labels = np.zeros((len(LABELS), len(self.accepted)), np.int32)
         for row, name in enumerate(LABELS):
             if any(column := self._column(name)):
-                labels[row] = np.fromiter(map(index.__getitem__, column), np.int32, len(column))
+                labels[row] = _codes(column, index)
         odd = [code for text, code in index.items() if text and not _is_tidy(text)]
         if odd:
             self.accepted &= ~np.isin(labels, odd).any(axis=0)
@@ -194,7 +200,7 @@ class Plain:
 
 
 def _parsed(values: Sequence[bytes]) -> list[Any]:
-    if refused := suspects(values):
+    if refused := past_limits(values):
         values = list(values)
         for index in refused:
             values[index] = b""
@@ -210,8 +216,14 @@ def _parsed(values: Sequence[bytes]) -> list[Any]:
 
 def _coded(column: list[Any]) -> tuple[list[Any], NDArray[np.int32]]:
     index: dict[Any, int] = defaultdict(count().__next__)
-    codes = np.fromiter(map(index.__getitem__, column), np.int32, len(column))
+    codes = _codes(column, index)
     return list(index), codes
+
+
+def _codes(column: list[Any], index: dict[Any, int]) -> NDArray[np.int32]:
+    # Given only one key, itemgetter would return no tuple.
+    codes = itemgetter(column[0], *column)(index)
+    return np.frombuffer(struct.pack(f"{len(codes)}i", *codes), np.int32)[1:]
 
 
 def _floats(column: list[Any]) -> NDArray[np.float64]:
@@ -245,11 +257,13 @@ def _datetimes_ms(times: list[datetime]) -> NDArray[np.float64]:
     return np.floor(np.rint(seconds * 1e6) / 1000)
 
 
+@lru_cache(maxsize=4096)
 def _is_tidy(text: str) -> bool:
     """Whether validation would leave this text as it is."""
     return (
         text.isprintable()
         and text == text.strip()
+        and unicodedata.is_normalized("NFC", text)
         and text not in schema.BLANKS
         and len(text) <= schema.MAX_TEXT
     )

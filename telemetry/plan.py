@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 import polars as pl
+from msgspec import msgpack
 from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
-from playcast.telemetry.cells import as_text
+from playcast.telemetry.cells import as_text, blank, filled
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.mapping import Layout, Mapping, Rule, Source
 from playcast.telemetry.schema import FIELDS, REQUIRED
@@ -29,6 +30,8 @@ class Plan:
     decimal: str | None
     timezone: str | None
     encoding: str | None
+    # Whether times are days since 1899, as spreadsheets store them.
+    serial_days: bool = False
 
     @classmethod
     def of(cls, mapping: Mapping, source: str = "") -> "Plan":
@@ -47,11 +50,10 @@ class Plan:
 
     @property
     def is_canonical(self) -> bool:
-        conventions = (self.envelope, self.timezone)
         return (
             len(self.rules) == 1
-            and self.mapping.format in (None, "canonical")
-            and (not any(conventions) and all(self.paths_of(name) == [name] for name in FIELDS))
+            and not (self.envelope or self.timezone)
+            and all(self.paths_of(name) == [name] for name in FIELDS)
         )
 
     def paths(self) -> list[str]:
@@ -118,11 +120,11 @@ def _globs(patterns: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(choices), re.IGNORECASE | re.DOTALL)
 
 
-class _Distinct:
-    """A text column held as its distinct values, which are all that a condition need test."""
+class Distinct:
+    """A text column held as its distinct values, which are all that Python need look at."""
 
     def __init__(self, text: pl.Series) -> None:
-        text = text.fill_null("")
+        text = text.fill_null("") if text.has_nulls() else text
         self.values: list[str] = text.unique().to_list()
         self.codes = text.cast(pl.Enum(self.values)).to_physical().to_numpy()
 
@@ -137,11 +139,12 @@ class Fields:
     def __init__(self, plan: Plan, columns: dict[str, pl.Series], height: int) -> None:
         self.height = height
         self._columns = _unwrapped(columns, plan.envelope)
-        self._tested: dict[str | None, _Distinct] = {}
+        self._texts: dict[str, pl.Series] = {}
+        self._tested: dict[str | None, Distinct] = {}
         self._active: list[tuple[Rule, pl.Series | None]] = [
             (rule, None) for rule in plan.rules if _is_general(rule)
         ]
-        self.names = self._or_blank(self.get("type"))
+        self._names = self.text("type")
         masks = [(rule, self._mask(rule)) for rule in plan.rules]
         self._active = [
             (rule, None if mask.all() else pl.Series(mask)) for rule, mask in masks if mask.any()
@@ -156,21 +159,30 @@ class Fields:
         values = new = None
         for rule, mask in self._active:
             if field in rule.set:
-                new = convert(pl.Series([rule.set[field]])).new_from_index(0, self.height)
+                new = _constant(rule.set[field], convert).new_from_index(0, self.height)
             elif field in rule.fields:
-                new = _first([self._read(source, convert) for source in rule.fields[field]])
+                new = _first(self._read(source, convert) for source in rule.fields[field])
             else:
                 continue
             values = new if mask is None else _choose(mask, new, values)
         return values
 
+    def text(self, field: str) -> pl.Series:
+        text = self.get(field)
+        return blank(pl.String(), self.height) if text is None else text
+
     def _read(self, source: Source, convert: Convert) -> pl.Series | None:
-        column = self._columns.get(source.column) if source.column else self._joined(source)
-        if column is None:
+        if not source.column:
+            return convert(self._joined(source))
+        if source.column not in self._columns:
             return None
         if source.pattern:
-            column = as_text(column).str.extract(source.pattern, int("(" in source.pattern))
-        values = convert(column)
+            group = int(re.search(r"(?<!\\)\((?!\?)", source.pattern) is not None)
+            values = convert(self._text(source.column).str.extract(source.pattern, group))
+        elif convert is as_text:
+            values = self._text(source.column)
+        else:
+            values = convert(self._columns[source.column])
         return self._computed(values, source, convert) if values.dtype.is_float() else values
 
     def _computed(self, values: pl.Series, source: Source, convert: Convert) -> pl.Series | None:
@@ -182,13 +194,12 @@ class Fields:
             values = values * convert(self._columns[source.times]).fill_null(1.0)
         return values if source.scale == 1 else values * source.scale
 
-    def _joined(self, source: Source) -> pl.Series | None:
+    def _joined(self, source: Source) -> pl.Series:
         parts = [self._text(path) for path in source.paths]
         if source.join:
             return pl.select(pl.concat_str(parts, separator=" ")).to_series()
-        joined = pl.select(pl.concat_str([part.fill_null("") for part in parts], separator="\x1f"))
-        encoded = joined.to_series().cast(pl.Binary).to_list()
-        return pl.Series(list(map(xxh3_128_hexdigest, encoded)), dtype=pl.String)
+        rows = zip(*(part.to_list() for part in parts), strict=True)
+        return pl.Series(list(map(xxh3_128_hexdigest, map(msgpack.encode, rows))), dtype=pl.String)
 
     def _mask(self, rule: Rule) -> NDArray[np.bool_]:
         mask = self._fits(None, rule.events) if rule.events else np.ones(self.height, np.bool_)
@@ -200,14 +211,19 @@ class Fields:
 
     def _fits(self, path: str | None, patterns: tuple[str, ...]) -> NDArray[np.bool_]:
         if path not in self._tested:
-            self._tested[path] = _Distinct(self.names if path is None else self._text(path))
+            self._tested[path] = Distinct(self._names if path is None else self._text(path))
         return self._tested[path].fits(patterns)
 
     def _text(self, path: str) -> pl.Series:
-        return self._or_blank(as_text(self._columns[path]) if path in self._columns else None)
+        if path not in self._columns:
+            return blank(pl.String(), self.height)
+        if path not in self._texts:
+            self._texts[path] = as_text(self._columns[path])
+        return self._texts[path]
 
-    def _or_blank(self, text: pl.Series | None) -> pl.Series:
-        return pl.Series(dtype=pl.String).clear(self.height) if text is None else text
+
+def _constant(text: str, convert: Convert) -> pl.Series:
+    return pl.Series([text]) if convert is as_text else convert(pl.Series([text]))
 
 
 def _unwrapped(columns: dict[str, pl.Series], envelope: str | None) -> dict[str, pl.Series]:
@@ -217,22 +233,23 @@ def _unwrapped(columns: dict[str, pl.Series], envelope: str | None) -> dict[str,
         if envelope and path.startswith(f"{envelope}."):
             name = path.removeprefix(f"{envelope}.")
             outer = columns.get(name)
-            merged[name] = inner if outer is None else _fill(as_text(inner), as_text(outer))
+            merged[name] = inner if outer is None else filled(as_text(inner), as_text(outer))
     return merged
 
 
-def _fill(values: pl.Series, others: pl.Series) -> pl.Series:
-    return values.zip_with(values.is_not_null(), others)
-
-
-def _first(choices: list[pl.Series | None]) -> pl.Series | None:
-    present = [choice for choice in choices if choice is not None]
-    return reduce(_fill, present) if present else None
+def _first(choices: Iterator[pl.Series | None]) -> pl.Series | None:
+    """Each record's value from the first choice that has one."""
+    values = None
+    for choice in (choice for choice in choices if choice is not None):
+        values = choice if values is None else filled(values, choice)
+        if not values.has_nulls():
+            break
+    return values
 
 
 def _choose(mask: pl.Series, new: pl.Series | None, old: pl.Series | None) -> pl.Series | None:
     some = old if new is None else new
     if some is None:
         return None
-    blank = some.clear(len(some))
-    return (blank if new is None else new).zip_with(mask, blank if old is None else old)
+    none = blank(some.dtype, len(some))
+    return (none if new is None else new).zip_with(mask, none if old is None else old)

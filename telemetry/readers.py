@@ -1,7 +1,7 @@
 """One table, cut into chunks that can be turned into events independently."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -11,25 +11,20 @@ import numpy as np
 import polars as pl
 
 from playcast.telemetry import delimited, nested
-from playcast.telemetry.decoder import Decoder
 from playcast.telemetry.delimited import Rows
-from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.frames import SCHEMA, public_columns
-from playcast.telemetry.mapping import Mapping
 from playcast.telemetry.plan import Plan
-from playcast.telemetry.records import parts_of
-from playcast.telemetry.schema import MAX_BATCH_BYTES, REQUIRED
+from playcast.telemetry.schema import REQUIRED
 from playcast.telemetry.sources import Source
 from playcast.telemetry.tally import Example, Tally
 from playcast.telemetry.validation import Fault, check
 
 FRAME_ROWS = 250_000
 NESTED_ROWS = 20_000
-JSON_CHARS = 2 << 20
-MAX_DOCUMENT_CHARS = 512 << 20
-_SAMPLE_ROWS = 2000
+SAMPLE_ROWS = 2000
 
 Columns = dict[str, pl.Series]
+Sample = dict[str, list[str]]
 
 
 class Reader(ABC):
@@ -52,7 +47,7 @@ class Reader(ABC):
     def read(self, chunk: Any, plan: Plan, now_ms: int) -> tuple[pl.DataFrame, Tally]: ...
 
     @abstractmethod
-    def sample(self) -> dict[str, list[str]]:
+    def sample(self) -> Sample:
         """Every column or nested path in the first rows, with its values there."""
 
     def lacks(self, paths: Sequence[str]) -> bool:
@@ -105,14 +100,12 @@ class TableReader(Reader):
         values = None if fault.values is None else fault.values.gather(real)
         return Fault(fault.reason, fault.rows[real], values)
 
-    def sample(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {name: [] for name in self.names}
+    def sample(self) -> Sample:
+        found: Sample = {name: [] for name in self.names}
         for chunk in islice(self.chunks(), 1):
-            for column in self.rows(chunk, whole=True).table.head(_SAMPLE_ROWS):
-                values = _as_json(column) if column.dtype.is_nested() else column.to_list()
-                for value in values:
-                    for path, text in nested.leaf_paths(value, column.name):
-                        found.setdefault(path, []).append(text)
+            table = self.rows(chunk, whole=True).table.head(SAMPLE_ROWS)
+            for column in table:
+                found |= sample_of({column.name: cell} for cell in _cells(column))
         return found
 
 
@@ -170,82 +163,12 @@ class FrameReader(TableReader):
         return Rows(table.rechunk(), np.arange(chunk.start, chunk.stop) + 1)
 
 
-class JsonReader(Reader):
-    """JSON Lines, or one JSON list. The records go through the decoder that topics use."""
-
-    def __init__(self, source: Source, plan: Plan) -> None:
-        super().__init__(source.name, plan)
-        self._source = source
-
-    def chunks(self) -> Iterator[tuple[list[bytes], int]]:
-        if events := self._listed_events():
-            self.unit = "item"
-            for start in range(0, len(events), NESTED_ROWS):
-                yield events[start : start + NESTED_ROWS], start + 1
-            return
-        number = 1
-        with self._source.text(self.plan.encoding) as file:
-            while text := file.read(JSON_CHARS):
-                text += (last := file.readline(MAX_BATCH_BYTES + 1))
-                while last and not last.endswith("\n"):  # Too long to keep, and sure to be refused.
-                    last = file.readline(MAX_BATCH_BYTES)
-                lines = text.removesuffix("\n").encode(errors="surrogateescape").split(b"\n")
-                yield lines, number
-                number += len(lines)
-
-    def _listed_events(self) -> list[bytes] | None:
-        with self._source.text(self.plan.encoding) as file:
-            text = file.read(4096)
-            start = text.lstrip()
-            if not (start.startswith("[") or start.partition("\n")[0].strip() == "{"):
-                return None
-            text += file.read(MAX_DOCUMENT_CHARS)
-            if file.read(1):
-                raise PlaycastError(
-                    f"{self.name} is a JSON list of over {MAX_DOCUMENT_CHARS >> 20} MiB; "
-                    "export it with one event a line"
-                )
-        document = text.encode(errors="surrogateescape")
-        return parts_of(document, len(document))
-
-    def columns(self, chunk: tuple[list[bytes], int]) -> Columns:
-        return Decoder(self.plan).columns(chunk[0])
-
-    def read(
-        self, chunk: tuple[list[bytes], int], plan: Plan, now_ms: int
-    ) -> tuple[pl.DataFrame, Tally]:
-        values, first = chunk
-        decoded = Decoder(plan).decode_frame(values, np.full(len(values), now_ms))
-        tally = Tally(decoded.frame.height, decoded.left_out)
-        for reject in decoded.rejects:
-            if values[reject.record].strip():
-                tally.reject(reject.cause, 1, [self._example(first + reject.record, reject.value)])
-        return decoded.frame, tally
-
-    def sample(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        lines, _ = next(self.chunks(), ([], 1))
-        for value in (part for line in lines[:_SAMPLE_ROWS] for part in parts_of(line) or [line]):
-            try:
-                document = msgspec.json.decode(value)
-            except nested.NOT_JSON:
-                continue
-            for path, text in nested.leaf_paths(document):
-                found.setdefault(path, []).append(text)
-        return found
-
-
-def reader_of(source: Source, mapping: Mapping) -> Reader:
-    plan = Plan.of(mapping, source.name)
-    if source.kind == "json":
-        return JsonReader(source, plan)
-    if source.kind != "parquet":
-        return CsvReader(source, plan)
-    if source.is_packed:
-        with source.open() as file:
-            return FrameReader(source.name, pl.scan_parquet(file.read()), plan)
-    table = pl.scan_parquet(source.path.absolute(), glob=False, hive_partitioning=False)
-    return FrameReader(source.name, table, plan)
+def sample_of(records: Iterable[dict[str, Any]]) -> Sample:
+    found: Sample = {}
+    for record in records:
+        for path, text in nested.leaf_paths(record):
+            found.setdefault(path, []).append(text)
+    return found
 
 
 def _locate(path: str, names: Sequence[str]) -> tuple[str, str] | None:
@@ -269,11 +192,13 @@ def _columns_at(paths: list[str], table: pl.DataFrame) -> Columns:
         else:
             columns[path] = table[name]
     for name, wanted in inside.items():
-        cells = _as_json(table[name]) if table[name].dtype.is_nested() else table[name].to_list()
-        columns |= nested.columns_of([{"cell": cell} for cell in cells], nested.tree_of(wanted))
+        records = [{"cell": cell} for cell in _cells(table[name])]
+        columns |= nested.columns_of([records], nested.tree_of(wanted))
     return columns
 
 
-def _as_json(column: pl.Series) -> list[Any]:
-    """Nested cells as the same lists and dicts that JSON gives."""
+def _cells(column: pl.Series) -> list[Any]:
+    """Nested cells come as the same lists and dicts that JSON gives."""
+    if not column.dtype.is_nested():
+        return column.to_list()
     return [row["cell"] for row in msgspec.json.decode(column.to_frame("cell").write_json())]

@@ -1,4 +1,4 @@
-"""JSON records as bytes: the limits that they must meet before they are parsed."""
+"""JSON records as bytes: the limits that they must meet, and why one is refused."""
 
 import re
 from collections.abc import Sequence
@@ -6,22 +6,23 @@ from dataclasses import dataclass
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from playcast.telemetry.nested import NOT_JSON
-from playcast.telemetry.schema import MAX_BATCH_BYTES, MAX_DEPTH, MAX_EVENT_BYTES
+from playcast.telemetry.schema import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_DEPTH, MAX_EVENT_BYTES
 
 _BOM = b"\xef\xbb\xbf"
 _ESCAPES = re.compile(rb"\\.", re.DOTALL)
+_NOT_FINITE = re.compile(rb"[:,\[]\s*-?(?:NaN|Infinity)\b")
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 
 
-class _Batch(msgspec.Struct):
-    batch: list[msgspec.Raw]
+class _Upload(msgspec.Struct):
+    batch: list[msgspec.Raw] = []
+    events: list[msgspec.Raw] = []
 
 
-_decode_batch = msgspec.json.Decoder(list[msgspec.Raw] | _Batch).decode
+_decode_upload = msgspec.json.Decoder(list[msgspec.Raw] | _Upload).decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,24 +39,28 @@ class Reject:
         return self.cause if self.value is None else f"{self.cause} (found {self.value})"
 
 
-def suspects(values: Sequence[bytes]) -> list[int]:
-    """The records that break a limit, found without looking closely at the rest."""
-    sizes: NDArray[np.int64] = np.fromiter(map(len, values), np.int64, len(values))
-    # Nesting takes two bytes a level, so short records cannot be too deep.
-    chosen = set(np.flatnonzero(sizes > 2 * MAX_DEPTH).tolist())
-    if not all(map(bytes.isascii, values)):
-        chosen.update(index for index, value in enumerate(values) if not value.isascii())
-    return [index for index in chosen if broken_limit(values[index])]
+def past_limits(values: Sequence[bytes]) -> dict[int, str]:
+    """Why each record that breaks a limit does, found without looking closely at the rest."""
+    sizes = np.fromiter(map(len, values), np.int64, len(values))
+    joined, suspect = b"".join(values), sizes > MAX_EVENT_BYTES
+    if sizes.max(initial=0) > MAX_DEPTH:
+        # `[` and `{` differ in one bit.
+        openings = np.flatnonzero(np.frombuffer(joined, np.uint8) | 0x20 == ord("{"))
+        counts = np.searchsorted(openings, ends := sizes.cumsum())
+        suspect |= counts - np.searchsorted(openings, ends - sizes) > MAX_DEPTH
+    if not joined.isascii():
+        suspect |= ~np.fromiter(map(bytes.isascii, values), np.bool_, len(values))
+    chosen = np.flatnonzero(suspect).tolist()
+    return {index: cause for index in chosen if (cause := _broken_limit(values[index]))}
 
 
-def broken_limit(value: bytes) -> str | None:
+def _broken_limit(value: bytes) -> str | None:
     if len(value) > MAX_EVENT_BYTES:
         return f"the record is over {MAX_EVENT_BYTES // 1024} KiB"
-    if not value.isascii():
-        try:
-            value.decode()
-        except UnicodeDecodeError:
-            return "the record is not UTF-8"
+    try:
+        value.decode()
+    except UnicodeDecodeError:
+        return "the record is not UTF-8"
     if value.count(b"{") + value.count(b"[") > MAX_DEPTH and _depth(value) > MAX_DEPTH:
         return f"the record is nested over {MAX_DEPTH} deep"
     return None
@@ -70,12 +75,20 @@ def without_bom(value: bytes) -> bytes:
     return value.removeprefix(_BOM)
 
 
-def parts_of(value: bytes, limit_bytes: int = MAX_BATCH_BYTES) -> list[bytes] | None:
-    """The events in `[...]` or `{"batch": [...]}`, as SDKs upload them; None if it is neither."""
-    if len(value) > limit_bytes or not (b'"batch"' in value or value.lstrip()[:1] == b"["):
-        return None
+def why_unparsed(value: bytes) -> str:
+    if not value.strip():
+        return "the record is empty"
+    if _NOT_FINITE.search(value):
+        return "the record has NaN or Infinity, which JSON does not allow; write null"
+    return "the record is not a JSON object"
+
+
+def parts_of(value: bytes) -> list[bytes]:
+    """The events of an SDK's upload: `[...]`, or a list under `batch` or `events`."""
     try:
-        batch = _decode_batch(value)
+        upload = _decode_upload(value) if len(value) <= MAX_BATCH_BYTES else []
     except NOT_JSON:
-        return None
-    return [bytes(part) for part in (batch if isinstance(batch, list) else batch.batch)] or None
+        return []
+    parts = upload if isinstance(upload, list) else upload.batch or upload.events
+    found = list(map(bytes, parts)) if len(parts) <= MAX_BATCH_EVENTS else []
+    return found if any(part.startswith(b"{") for part in found) else []

@@ -1,20 +1,27 @@
 """The published event, and the limits that every reader holds events to."""
 
+import re
+import unicodedata
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from playcast.telemetry.events import Kind
 
 MAX_EVENT_BYTES = 64 * 1024
 MAX_BATCH_BYTES = 1024 * 1024
+MAX_BATCH_EVENTS = 2500
 MAX_DEPTH = 128
 MAX_TEXT = 256
 MAX_NUMBER = 1e18
 EARLIEST_MS = 315_532_800_000  # 1980: anything older is a clock that was never set.
 MAX_AHEAD_MS = 24 * 3_600_000
 
+_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+
+Id = Annotated[str, WithJsonSchema({"type": ["string", "integer"]})]
 Number = Annotated[float | None, Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 
 
@@ -23,11 +30,13 @@ class Event(BaseModel):
 
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
-    player_id: str = Field(min_length=1, max_length=MAX_TEXT)
-    time: datetime = Field(description="ISO 8601, UTC where it has no zone, or epoch")
+    player_id: Id = Field(min_length=1, max_length=MAX_TEXT)
+    time: Annotated[datetime, _TEXT_OR_NUMBER] = Field(
+        description="ISO 8601, UTC where it has no zone, or epoch"
+    )
     type: str = Field(min_length=1, max_length=MAX_TEXT)
-    event_id: str | None = Field(None, description="A repeat counts once")
-    transaction_id: str | None = None
+    event_id: Id | None = Field(None, description="A repeat counts once")
+    transaction_id: Id | None = None
     amount: float | None = Field(None, description="Whole units; required on money events")
     currency: str | None = Field(None, description="ISO 4217; the reporting currency if absent")
     level: Number = None
@@ -75,3 +84,16 @@ PLACEHOLDERS = frozenset(
 )
 # A long id that a spreadsheet has rounded, such as 1.23457E+18.
 ROUNDED_ID = r"\d[.,]\d+[eE]\+\d+"
+
+_RUN_TOGETHER = {name.replace("_", ""): name for name in KINDS}
+
+
+@lru_cache(maxsize=4096)
+def type_name(written: str) -> str:
+    """A type in lower case. One that has a meaning here is known however it is spaced.
+
+    >>> type_name("Session Start"), type_name("SessionStart"), type_name("Open Shop")
+    ('session_start', 'session_start', 'open shop')
+    """
+    letters = re.sub(r"[ _.-]", "", unicodedata.normalize("NFKC", written).lower())
+    return _RUN_TOGETHER.get(letters) or unicodedata.normalize("NFC", written.lower())

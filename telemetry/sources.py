@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Literal, TextIO, cast
+from typing import Any, BinaryIO, Literal, TextIO, cast
 
 from xopen import xopen
 
@@ -18,8 +18,7 @@ from playcast.telemetry.tables import COMPRESSIONS
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _IN_FOLDERS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".zip", "")
-# Each decompressor has an error class of its own; `_Decompressed` turns them into OSError.
-DAMAGED = (OSError, EOFError, UnicodeError, zipfile.BadZipFile)
+DAMAGED = (OSError, UnicodeError, zipfile.BadZipFile)
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -91,8 +90,29 @@ def sources_in(path: Path) -> Iterator[Source]:
         yield _by_content(str(path), partial(_decompressed, path), path)
 
 
+class _Decompressed(io.RawIOBase):
+    """Each of xopen's decompressors has an error class of its own. This raises OSError."""
+
+    def __init__(self, file: io.BufferedIOBase) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self._file.readinto(buffer)
+        except Exception as error:
+            raise OSError(f"it is damaged or cut short ({error})") from error
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
 def _decompressed(file: Path | BinaryIO) -> BinaryIO:
-    return cast(BinaryIO, xopen(file, "rb", threads=0))
+    stream = cast(io.BufferedIOBase, xopen(file, "rb", threads=0))
+    return cast(BinaryIO, io.BufferedReader(_Decompressed(stream), 1 << 20))
 
 
 def _by_content(name: str, opener: Callable[[], BinaryIO], path: Path) -> Source:

@@ -1,40 +1,58 @@
-"""A first mapping for a table, from the names that studios usually give their columns."""
+"""A first mapping for a table, from the names and values that studios usually have."""
 
+import json
+import re
 import shlex
-from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
+import polars as pl
+
+from playcast.telemetry.cells import AMBIGUOUS
 from playcast.telemetry.nested import fold
 from playcast.telemetry.plan import Plan
-from playcast.telemetry.schema import FIELDS, REQUIRED
+from playcast.telemetry.readers import Sample
+from playcast.telemetry.schema import EARLIEST_MS, FIELDS, KINDS, REQUIRED, type_name
+from playcast.telemetry.times import as_time
 
 # Likeliest first. Each field's own name goes without saying.
-_ALIASES = {
+_COLUMNS = {
     "player_id": "user_id player user uid customer_id account_id distinct_id device_id "
-    "anonymous_id customer device id",
+    "anonymous_id customer device",
     "time": "timestamp event_time event_timestamp ts datetime created_at occurred_at client_ts "
     "time_ms installed_at install_time purchased_at started_at start_time date day",
-    "type": "event_type event_name event action name",
-    "event_id": "insert_id $insert_id message_id event_uuid uuid",
-    "transaction_id": "order_id receipt_id purchase_id",
-    "amount": "revenue price $revenue amount_usd price_usd revenue_usd dollar_value spend "
-    "amount_cents price_cents amount_micros price_micros",
+    "type": "event_type event_name event action",
+    "event_id": "insert_id $insert_id message_id event_uuid",
+    "transaction_id": "order_id receipt_id purchase_id txn_id",
+    "amount": "revenue price $revenue amount_usd price_usd revenue_usd dollar_value spend usd "
+    "amount_cents price_cents cents amount_micros price_micros",
     "currency": "currency_code",
     "level": "level_number level_num stage",
     "score": "points",
     "won": "win success is_win",
-    "duration_s": "duration duration_sec duration_seconds session_length",
+    "duration_s": "duration_sec duration_seconds seconds",
     "country": "country_code",
     "os": "platform os_name",
     "channel": "media_source utm_source network",
     "campaign": "campaign_name utm_campaign",
 }
-_SIGNATURES = {
-    "ga4": ("user_pseudo_id", "event_timestamp"),
-    "gameanalytics": ("category", "client_ts"),
-    "playfab": ("EventName", "EntityId"),
-    "playfab ": ("FullName.Name", "Entity.Id"),
+# What events, and tables of one kind of event, are often called.
+_TYPES = {
+    "install": "install first_open first_launch signup registration register",
+    "session_start": "session login app_open app_launch session_begin",
+    "session_end": "logout app_close",
+    "round": "round match game_over level_end level_complete level_completed level_fail",
+    "purchase": "purchase payment iap in_app_purchase order transaction",
+    "refund": "refund chargeback",
 }
+_TYPE_OF = {fold(name): kind for kind, names in _TYPES.items() for name in names.split()}
+_SIGNATURES = (
+    ("ga4", "user_pseudo_id", "event_timestamp"),
+    ("gameanalytics", "category", "client_ts"),
+    ("playfab", "EventName", "EntityId"),
+    ("playfab", "FullName.Name", "Entity.Id"),
+)
+_LATEST_MS = 4_102_444_800_000  # 2100
 
 
 @dataclass(frozen=True)
@@ -45,63 +63,127 @@ class Suggestion:
     fields: dict[str, str] = field(default_factory=dict)
     set: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def is_needed(self) -> bool:
+        """Whether the table gives no events without it."""
+        return bool(self.format or {*REQUIRED} & {*self.fields, *self.set})
+
     def flags(self) -> str:
         words = ["--format", self.format] if self.format else []
         for flag, pairs in (("--map", self.fields), ("--set", self.set)):
             words += [word for name, value in pairs.items() for word in (flag, f"{name}={value}")]
         return shlex.join(words)
 
+    def toml(self) -> list[str]:
+        """The lines of a `[mapping]` section or of one of its tables."""
+        settings = {"format": self.format} if self.format else {}
+        settings |= {f"fields.{name}": column for name, column in self.fields.items()}
+        settings |= {f"set.{name}": value for name, value in self.set.items()}
+        return [f"{key} = {quoted(value)}" for key, value in settings.items()]
 
-def suggest(columns: Collection[str], plan: Plan) -> Suggestion:
-    if len(plan.mapping.layouts()) > 1:
+
+def quoted(text: str) -> str:
+    """As a TOML string, safe to print."""
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def suggest(sample: Sample, plan: Plan, name: str) -> Suggestion:
+    """For the table of this name, under the plan in use."""
+    if plan.mapping.format_of(name) != "canonical":
         return Suggestion()
-    present = {fold(column): column for column in columns}
-    used = {fold(path) for path in plan.paths()}
+    present, used = set(map(fold, sample)), set(map(fold, plan.paths()))
     missing = [
-        name
-        for name in FIELDS
-        if not plan.is_set(name) and not any(fold(path) in present for path in plan.paths_of(name))
+        each
+        for each in FIELDS
+        if not plan.is_set(each) and present.isdisjoint(map(fold, plan.paths_of(each)))
     ]
-    if "player_id" in missing and (vendor := _vendor(columns)):
+    if "player_id" in missing and (vendor := _vendor(sample)):
         return Suggestion(vendor)
+    free = {column: values for column, values in sample.items() if fold(column) not in used}
     fields: dict[str, str] = {}
-    for name in missing:
-        free = [
-            column
-            for column in columns
-            if column not in fields.values() and (name == "player_id" or fold(column) not in used)
-        ]
-        if column := _likeliest(name, free):
-            fields[name] = column
-    return Suggestion(None, fields, _values(missing, fields))
+    for each in missing:
+        # A column that is called `device` may be all that there is for an id.
+        if column := _by_name(each, sample if each == "player_id" else free):
+            fields[each] = column
+            free.pop(column, None)
+    for each, choose in (("time", _time), ("type", _type), ("player_id", _player)):
+        if each in missing and each not in fields and (column := choose(free)):
+            fields[each] = column
+            del free[column]
+    in_order = {each: fields[each] for each in missing if each in fields}
+    return Suggestion(None, in_order, _values(missing, fields, name))
 
 
-def advice(columns: Collection[str], plan: Plan) -> str:
-    suggestion = suggest(columns, plan)
-    if suggestion.format or set(REQUIRED) & {*suggestion.fields, *suggestion.set}:
-        return f"Try {suggestion.flags()}"
+def advice(sample: Sample, plan: Plan, name: str) -> str:
+    suggestion = suggest(sample, plan, name)
+    if suggestion.is_needed or "amount" in suggestion.fields:
+        return f"Try {suggestion.flags()}, and check the result with `playcast inspect`"
     return "Name the columns with --map FIELD=COLUMN, or give a value with --set FIELD=VALUE"
 
 
-def _vendor(columns: Collection[str]) -> str | None:
-    for name, marks in _SIGNATURES.items():
-        if all(any(f".{column}".endswith(f".{mark}") for column in columns) for mark in marks):
-            return name.strip()
+def likely_type(name: str) -> str | None:
+    """The type that an event or a table of this name probably is.
+
+    >>> likely_type("First Open"), likely_type("payments"), likely_type("open_shop")
+    ('install', 'purchase', None)
+    """
+    return _TYPE_OF.get(fold(name).removesuffix("s"))
+
+
+def _vendor(sample: Sample) -> str | None:
+    for name, *marks in _SIGNATURES:
+        if all(any(f".{column}".endswith(f".{mark}") for column in sample) for mark in marks):
+            return name
     return None
 
 
-def _likeliest(name: str, columns: list[str]) -> str | None:
-    for alias in map(fold, [name, *_ALIASES.get(name, "").split()]):
+def _by_name(name: str, columns: Sample) -> str | None:
+    for alias in map(fold, [name, *_COLUMNS.get(name, "").split()]):
         alike = [column for column in columns if fold(column.rpartition(".")[2]) == alias]
         if alike:
             return min(alike, key=len)
     return None
 
 
-def _values(missing: list[str], fields: dict[str, str]) -> dict[str, str]:
+def _time(columns: Sample) -> str | None:
+    """The column of times with the most distinct values. Dates beat numbers, which may be ids."""
+
+    def holds_times(values: list[str]) -> bool:
+        times = as_time(pl.Series(values[:200], dtype=pl.String), None, None)
+        fits = times.is_between(EARLIEST_MS, _LATEST_MS) | (times == AMBIGUOUS)
+        return fits.sum() > 0.8 * len(fits)
+
+    def likelihood(column: str) -> tuple[bool, int]:
+        return not columns[column][0].isdigit(), len(set(columns[column]))
+
+    return max((c for c in columns if holds_times(columns[c])), key=likelihood, default=None)
+
+
+def _type(columns: Sample) -> str | None:
+    def known(column: str) -> int:
+        return sum(type_name(v) in KINDS or bool(likely_type(v)) for v in set(columns[column]))
+
+    return max(filter(known, columns), key=known, default=None)
+
+
+def _player(columns: Sample) -> str | None:
+    """Ids are many, come more than once, and are not amounts."""
+
+    def likelihood(column: str) -> tuple[bool, bool, bool, int]:
+        values = columns[column]
+        named = re.search("player|user", fold(column)) is not None
+        is_short_number = all(re.fullmatch(r"-?\d{1,4}([.,]\d+)?", value) for value in values)
+        return named, not is_short_number, len(set(values)) < len(values), len(set(values))
+
+    return max((c for c in columns if len(set(columns[c])) > 1), key=likelihood, default=None)
+
+
+def _values(missing: list[str], fields: dict[str, str], name: str) -> dict[str, str]:
     values = {}
-    if "type" in missing and "type" not in fields:
-        values["type"] = "purchase" if "amount" in fields or "amount" not in missing else "round"
+    if {*REQUIRED} & {*missing} - {*fields} == {"type"}:
+        named = filter(None, map(likely_type, re.findall("[a-z]+", PurePath(name).name.lower())))
+        pays = "amount" in fields or "amount" not in missing
+        values["type"] = next(named, "purchase" if pays else "round")
     for unit in ("cents", "micros"):
         if fields.get("amount", "").lower().endswith(unit):
             values["amount_unit"] = unit

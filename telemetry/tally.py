@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 _EXAMPLES = 3
-_REASONS_SHOWN = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +43,10 @@ class Tally:
     def describe(self, reason: str) -> str:
         return f"{reason} ({'; '.join(map(str, self.examples[reason]))})"
 
-    def summary(self) -> str:
+    def summary(self, most_reasons: int | None = 10) -> str:
         head = f"Read {self.events:,} events; rejected {self.rejected:,} rows"
         head += f"; left out {self.left_out:,} as mapped" if self.left_out else ""
-        common = self.reasons.most_common(_REASONS_SHOWN)
+        common = self.reasons.most_common(most_reasons)
         lines = [f"  {count:,} x {self.describe(reason)}" for reason, count in common]
         if others := len(self.reasons) - len(common):
             lines.append(f"  and {others} other reasons; `playcast inspect` lists them all")

@@ -15,13 +15,19 @@ _UNIT_MICROS = np.array([1e6, 1e3, 1.0, 1e-3])
 # YYYYMMDD, YYYYMMDDhhmm and YYYYMMDDhhmmss, which as epochs fall outside 1980 to 2500.
 _PACKED = ((1.98e7, 2.2e7), (1.98e11, 2.2e11), (1.98e13, 2.2e13))
 
+# A spreadsheet counts days from 1899. These are the years 1980 to 2099.
+_SERIAL_DAYS = (29_221, 73_051)
+_SERIAL_1970 = 25_569
+
 _ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(\.\d{1,6})?"
 _ZONE = (
     r"(?:Z|UTC?|GMT)?\s*(?:(?<sign>[-+])(?<zone_h>[01]?\d|2[0-3]):?(?<zone_m>[0-5]\d)?)?"
     r"(?: UTC| ?\(.*\)|\[.*\])?"
 )
 _SPELLED = (
-    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<date>.{6,20}?)"
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    # After a month's name, 2025 is the year and not 20:25.
+    r"(?<date>[^:]{0,6}?[a-z]{3}[^:]{0,12}? \d{4}|.{6,20}?)"
     r"(?:(?:T|_|,? +(?:at )?)(?<h>[01]?\d|2[0-3])[:.]?(?<m>[0-5]\d)"
     r"(?:[:.]?(?<s>[0-5]\d|60)(?:[.,](?<fraction>\d+))?)?\s*(?:(?<half>[ap])\.?m\.?)?"
     rf"\s*(?<zone>{_ZONE}))?$"
@@ -42,8 +48,18 @@ def is_packed_date(numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
     return np.searchsorted(np.ravel(_PACKED), numbers, "right") % 2 == 1
 
 
-def as_time(column: pl.Series, date_order: str | None, timezone: str | None) -> pl.Series:
+def is_serial_day(numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return (numbers >= _SERIAL_DAYS[0]) & (numbers < _SERIAL_DAYS[1])
+
+
+def as_time(
+    column: pl.Series, date_order: str | None, timezone: str | None, serial: bool = False
+) -> pl.Series:
     """Epoch ms. `timezone` is that of times which name none; UTC if not given."""
+    if serial:
+        days = as_text(column).str.replace(",", ".").cast(pl.Float64, strict=False)
+        seconds = ((days - _SERIAL_1970) * 86_400).round().clip(-1e11, 1e11)
+        column = (seconds * 1000).cast(pl.Int64, strict=False).cast(pl.Datetime("ms"))
     if column.dtype == pl.Date:
         column = column.cast(pl.Datetime("ms"))
     if isinstance(column.dtype, pl.Datetime):
@@ -52,8 +68,8 @@ def as_time(column: pl.Series, date_order: str | None, timezone: str | None) -> 
         column = column.cast(pl.String)
     times = _from_epochs(column)
     for read in (_from_iso, _from_any_text):
-        missed = (times.is_null() & column.is_not_null()).arg_true()
-        if len(missed):
+        if times.null_count() > column.null_count():
+            missed = (times.is_null() & column.is_not_null()).arg_true()
             times = times.scatter(missed, read(column.gather(missed), date_order, timezone))
     return times
 
@@ -107,7 +123,11 @@ def _from_iso(column: pl.Series, _: str | None, timezone: str | None) -> pl.Seri
 
 
 def _from_any_text(column: pl.Series, date_order: str | None, timezone: str | None) -> pl.Series:
-    text = as_text(column).str.replace(r"^(\d{8})(\d{4}|\d{6})$", "${1}T${2}")
+    text = (
+        as_text(column)
+        .str.replace(r"^(\d{8})(\d{4}|\d{6})$", "${1}T${2}")
+        .str.replace(r"^(\w{3} \w{3}) +(\d+) (\d\d:.*) (\d{4})$", "${1} ${2} ${4} ${3}")
+    )
     epochs = _from_epochs(text.str.replace(r"^(\d{9,}),(\d+)$", "${1}.${2}"))
     parts = text.str.extract_groups(_SPELLED).struct.unnest()
     dates = parts["date"].drop_nulls().unique()

@@ -8,17 +8,27 @@ import polars as pl
 from numpy.typing import NDArray
 
 from playcast.telemetry import schema
-from playcast.telemetry.cells import as_flag, as_number, as_text, currency_of_symbol
+from playcast.telemetry.cells import (
+    as_flag,
+    as_number,
+    as_text,
+    blank,
+    currency_of_symbol,
+    filled,
+    is_among,
+)
 from playcast.telemetry.events import MEASURES, MICROS
 from playcast.telemetry.frames import LABELS, SCHEMA
 from playcast.telemetry.money import UNITS, to_micros
-from playcast.telemetry.plan import Convert, Fields, Plan
-from playcast.telemetry.times import as_time
+from playcast.telemetry.plan import Convert, Distinct, Fields, Plan
+from playcast.telemetry.times import as_time, is_serial_day
 
 TWO_WAY_DATE = "time could be day-first or month-first; set date_order to day_first or month_first"
 TWO_WAY_NUMBER = 'a number could have a decimal mark or a thousands mark; set decimal to "." or ","'
 NO_UNIT = "the unit of amount is not known; set amount_unit to whole, cents or micros"
+SERIAL_DAY = "time is before 1980, or is a spreadsheet's serial number"
 _GARBLED = r"[\p{Cc}\ufffd]"
+_UNTIDY = rf"[^ -~]|[ -~]{{{schema.MAX_TEXT + 1}}}"
 
 Mask = NDArray[np.bool_]
 
@@ -66,6 +76,10 @@ def _mask(condition: pl.Series) -> Mask:
     return (condition.fill_null(False) if condition.has_nulls() else condition).to_numpy()
 
 
+def _absent(values: pl.Series) -> Mask:
+    return values.is_null().to_numpy() if values.has_nulls() else np.zeros(len(values), np.bool_)
+
+
 class _Checker:
     def __init__(self, plan: Plan, fields: Fields) -> None:
         self.plan = plan
@@ -78,21 +92,16 @@ class _Checker:
         columns: dict[str, pl.Series | None] = {
             "player_id": self._player_ids(),
             "time_ms": self._times(now_ms),
-            "type": (types := self._name("type").str.to_lowercase()),
+            "type": (types := self._types()),
             "play": self._play(types),
             "event_id": self._optional_id("event_id"),
             **self._money(types),
             **{name: self._measure(name) for name in MEASURES},
             **{name: self._label(name) for name in LABELS},
         }
-        return pl.DataFrame(
-            {
-                name: _blank(dtype, self.fields.height)
-                if columns.get(name) is None
-                else columns[name]
-                for name, dtype in SCHEMA.items()
-            }
-        )
+        given = {name: column for name, column in columns.items() if column is not None}
+        blanks = {dtype: blank(dtype, self.fields.height) for dtype in set(SCHEMA.values())}
+        return pl.DataFrame({name: given.get(name, blanks[kind]) for name, kind in SCHEMA.items()})
 
     def reject(self, bad: Mask, reason: str, field: str | None = None) -> None:
         """A row keeps the first reason that it is given."""
@@ -106,62 +115,68 @@ class _Checker:
         values = self.fields.get(field, convert)
         return np.full(self.fields.height, np.nan) if values is None else values.to_numpy()
 
-    def _text(self, field: str) -> pl.Series:
-        text = self.fields.get(field)
-        return _blank(pl.String(), self.fields.height) if text is None else text
+    def _check_name(self, field: str, text: pl.Series) -> None:
+        self.reject(_absent(text), f"no {field}")
+        too_long = text.str.len_bytes().to_numpy() > schema.MAX_TEXT
+        self.reject(too_long, f"{field} is over {schema.MAX_TEXT} bytes", field)
+        garbled = _mask(text.str.contains(_GARBLED))
+        self.reject(garbled, f"{field} has control or undecodable characters", field)
 
-    def _name(self, field: str) -> pl.Series:
-        text = self._text(field)
-        self.reject(_mask(text.is_null()), f"no {field}")
-        too_long = text.str.len_bytes() > schema.MAX_TEXT
-        self.reject(_mask(too_long), f"{field} is over {schema.MAX_TEXT} bytes", field)
-        garbled = text.str.contains(_GARBLED)
-        self.reject(_mask(garbled), f"{field} has control or undecodable characters", field)
-        return text
+    def _types(self) -> pl.Series:
+        self._check_name("type", text := self.fields.text("type"))
+        distinct = Distinct(text)
+        names = [schema.type_name(name[: schema.MAX_TEXT]) for name in distinct.values]
+        return pl.Series(names, dtype=pl.String).gather(distinct.codes)
 
     def _player_ids(self) -> pl.Series:
-        ids = self._name("player_id")
-        self.reject(_mask(_is_placeholder(ids)), "player_id is a placeholder", "player_id")
+        self._check_name("player_id", ids := self.fields.text("player_id"))
+        self.reject(_is_placeholder(ids), "player_id is a placeholder", "player_id")
         self._refuse_rounded("player_id", ids)
         return ids
 
-    def _optional_id(self, field: str) -> pl.Series | None:
+    def _optional_id(self, field: str, used: Mask | bool = True) -> pl.Series | None:
         ids = self.fields.get(field)
         if ids is None:
             return None
+        unused = _is_placeholder(ids) | np.logical_not(used)
+        ids = ids.set(pl.Series(unused), None) if unused.any() else ids
         self._refuse_rounded(field, ids)
-        placeholder = _is_placeholder(ids)
-        return ids.set(placeholder, None) if placeholder.any() else ids
+        return ids
 
     def _refuse_rounded(self, field: str, ids: pl.Series) -> None:
         rounded = _mask(ids.str.contains(f"^{schema.ROUNDED_ID}$"))
         self.reject(rounded, f"{field} has been rounded as a number; export it as text", field)
 
     def _times(self, now_ms: NDArray[np.int64]) -> pl.Series:
-        read = partial(as_time, date_order=self.plan.date_order, timezone=self.plan.timezone)
+        plan = self.plan
+        read = partial(
+            as_time, date_order=plan.date_order, timezone=plan.timezone, serial=plan.serial_days
+        )
         times = self.fields.get("time", read)
-        times = _blank(pl.Float64(), self.fields.height) if times is None else times
+        times = blank(pl.Float64(), self.fields.height) if times is None else times
         ms = times.to_numpy()
-        self.reject(_mask(times.is_null()), "no time")
+        self.reject(_absent(times), "no time")
         self.reject(np.isnan(ms), "time is not a date or an epoch", "time")
         self.reject(np.isinf(ms), TWO_WAY_DATE, "time")
+        self.reject(is_serial_day(ms / 1000), SERIAL_DAY, "time")
         self.reject(ms < schema.EARLIEST_MS, "time is before 1980", "time")
-        self.reject(
-            ms > now_ms + schema.MAX_AHEAD_MS, "time is over 24 hours in the future", "time"
-        )
+        ahead = ms > now_ms + schema.MAX_AHEAD_MS
+        self.reject(ahead, "time is over 24 hours in the future", "time")
         return times.cast(pl.Int64, strict=False)
 
     def _play(self, types: pl.Series) -> pl.Series:
-        usual = ~types.is_in(schema.NOT_PLAY_TYPES)
+        usual = ~is_among(types, frozenset(schema.NOT_PLAY_TYPES))
         stated = self._measure("play")
-        return usual if stated is None else (stated == 1).zip_with(stated.is_not_null(), usual)
+        return pl.Series(usual) if stated is None else filled(stated == 1, pl.Series(usual))
 
     def _measure(self, field: str) -> pl.Series | None:
         values = self.fields.get(field, as_flag if field in schema.FLAGS else self._as_number)
         if values is None:
             return None
         numbers = values.to_numpy()
-        unread = _mask(values.is_nan())
+        # Nulls are NaN in numpy too, so most columns are cleared by counting.
+        unread = np.isnan(numbers)
+        unread &= np.count_nonzero(unread) > values.null_count() and ~_absent(values)
         if field in schema.FLAGS:
             neither = unread | (numbers < 0) | (numbers > 1) | ((numbers > 0) & (numbers < 1))
             self.reject(neither, f"{field} is neither true nor false", field)
@@ -177,15 +192,15 @@ class _Checker:
         # NA is how R writes a blank, and also Namibia.
         blanks = schema.BLANKS - {"NA"} if field == "country" else schema.BLANKS
         text = self.fields.get(field, partial(as_text, blanks=blanks))
-        if text is None or not text.str.contains(rf"\p{{Cc}}|.{{{schema.MAX_TEXT + 1}}}").any():
+        if text is None or not text.str.contains(_UNTIDY).any():
             return text
-        return as_text(text.str.replace_all(r"\p{Cc}", " ").str.head(schema.MAX_TEXT), blanks)
+        tidy = text.str.replace_all(r"[\p{Cc}\p{Zs}]", " ").str.normalize("NFC")
+        return as_text(tidy.str.head(schema.MAX_TEXT), blanks)
 
     def _money(self, types: pl.Series) -> dict[str, pl.Series | None]:
-        is_money = types.is_in(schema.MONEY_TYPES)
-        if not is_money.any():
+        paid, mapping = is_among(types, frozenset(schema.MONEY_TYPES)), self.plan.mapping
+        if not paid.any():
             return {}
-        paid, mapping = _mask(is_money), self.plan.mapping
         micros = self._micros(paid)
         negative = paid & (micros < 0) & _mask(types != "refund")
         self.reject(negative, "amount is negative; map such rows to the type refund", "amount")
@@ -193,15 +208,14 @@ class _Checker:
         absurd = paid & (np.abs(micros) > mapping.amount_limit * MICROS)
         self.reject(absurd, f"{limit}; check amount_unit, or raise max_amount", "amount")
         amounts = pl.Series(np.where(paid, np.abs(micros), np.nan)).cast(pl.Int64, strict=False)
-        ids = self._optional_id("transaction_id")
-        ids = None if ids is None else ids.zip_with(is_money, ids.clear(len(ids)))
+        ids = self._optional_id("transaction_id", used=paid)
         return {"amount_micros": amounts, "transaction_id": ids}
 
     def _micros(self, paid: Mask) -> NDArray[np.float64]:
         mapping = self.plan.mapping
         rates = mapping.rates | {mapping.currency: 1.0}
         amount, currency = self.numbers("amount", self._as_number), self._currencies()
-        unit = _looked_up(self._text("amount_unit").fill_null("whole").str.to_lowercase(), UNITS)
+        unit = _looked_up(self.fields.text("amount_unit"), UNITS | {"": UNITS["whole"]})
         local = to_micros(amount, unit, rate := _looked_up(currency, rates))
         usd = self.numbers("amount_usd", self._as_number)
         converted = to_micros(usd, MICROS, rates.get("USD", np.nan))
@@ -210,7 +224,7 @@ class _Checker:
         by_vendor = np.isfinite(converted) & ~(at_home & (mapping.currency != "USD"))
         own = paid & ~by_vendor
         if (own & np.isnan(amount)).any():
-            self.reject(own & _mask(self._text("amount").is_null()), "no amount")
+            self.reject(own & _absent(self.fields.text("amount")), "no amount")
             self.reject(own & np.isnan(amount), "amount is not a number", "amount")
         self.reject(own & np.isinf(amount), TWO_WAY_NUMBER, "amount")
         self.reject(own & np.isnan(unit), NO_UNIT, "amount")
@@ -218,15 +232,15 @@ class _Checker:
         return np.where(by_vendor, converted, local)
 
     def _currencies(self) -> pl.Series:
-        codes = self._text("currency").str.to_uppercase()
+        codes = self.fields.text("currency").str.to_uppercase()
         symbols = self.fields.get("amount", currency_of_symbol)
-        codes = codes if symbols is None else codes.zip_with(codes.is_not_null(), symbols)
+        codes = codes if symbols is None else filled(codes, symbols)
         return codes.fill_null(self.plan.mapping.currency)
 
     def _refuse_unrated(self, unrated: Mask, currency: pl.Series) -> None:
         if not unrated.any():
             return
-        advice = f"to {self.plan.mapping.currency}; add it under [mapping.rates]"
+        advice = f"to {self.plan.mapping.currency}; add one under [mapping.rates]"
         codes = currency.filter(unrated).unique().sort()
         for code in codes.filter(codes.str.contains("^[A-Z]{3}$")).head(200):
             self.reject(
@@ -235,13 +249,11 @@ class _Checker:
         self.reject(unrated, f"no rate from this currency {advice}", "currency")
 
 
-def _blank(dtype: pl.DataType, height: int) -> pl.Series:
-    return pl.Series(dtype=dtype).clear(height)
-
-
-def _is_placeholder(ids: pl.Series) -> pl.Series:
-    return ids.str.to_lowercase().is_in(list(schema.PLACEHOLDERS))
+def _is_placeholder(ids: pl.Series) -> Mask:
+    return is_among(ids.str.to_lowercase(), schema.PLACEHOLDERS)
 
 
 def _looked_up(keys: pl.Series, table: dict[str, float]) -> NDArray[np.float64]:
-    return keys.replace_strict(table, default=None, return_dtype=pl.Float64).to_numpy()
+    """NaN for a key that the table lacks, in any letter case."""
+    distinct, known = Distinct(keys), {key.lower(): value for key, value in table.items()}
+    return np.array([known.get(key.lower(), np.nan) for key in distinct.values])[distinct.codes]

@@ -1,0 +1,157 @@
+import json
+
+import pytest
+
+from playcast.telemetry.events import Kind
+from playcast.telemetry.mapping import Mapping
+from playcast.telemetry.schema import MAX_DEPTH, MAX_EVENT_BYTES, Event
+from tests.telemetry.fuzz import Fuzzer
+from tests.telemetry.records import MONDAY_MS, decode, record, spelled_out
+
+
+def nested(depth):
+    return record()[:-1] + b',"x":' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
+
+
+def sized(size):
+    return record(x="y" * (size - len(record(x=""))))
+
+
+POISON = [
+    (None, "empty"),
+    (b"", "empty"),
+    (b"not json", "not a JSON object"),
+    (b"7", "not a JSON object"),
+    (b"[" + b"1," * 100 + b"1]", "not a JSON object"),
+    (record()[:-1], "not a JSON object"),
+    (record() + b"\n" + record(), "not a JSON object"),
+    (record(player_id="x").replace(b'"x"', b'"\xff"'), "not UTF-8"),
+    (record(unread="x").replace(b'"x"', b'"\xff"'), "not UTF-8"),
+    (nested(MAX_DEPTH + 1), "nested over 128 deep"),
+    (nested(30_000), "nested over 128 deep"),
+    (sized(MAX_EVENT_BYTES + 1), "over 64 KiB"),
+    (record(player_id=""), "no player_id"),
+    (record(player_id=None), "no player_id"),
+    (record(player_id="null"), "no player_id"),
+    (record(player_id="Undefined"), "placeholder (found 'Undefined')"),
+    (record(player_id="00000000-0000-0000-0000-000000000000"), "placeholder"),
+    (record(player_id="x" * 257), "over 256 bytes"),
+    (record(player_id="a\0b"), "control"),
+    (record(player_id={"id": 1}), "control"),
+    (record(player_id=1.2345678901234568e18), "rounded"),
+    (record(type=" "), "no type"),
+    (record(time=None), "no time"),
+    (record(time="yesterday"), "not a date or an epoch (found 'yesterday')"),
+    (record(time="2025-02-30T00:00:00Z"), "not a date"),
+    (record(time="01/02/2025"), "date_order"),
+    (record(time=0), "before 1980"),
+    (record(time=45_663), "before 1980"),
+    (record(time="2099-01-01T00:00:00Z"), "in the future"),
+    (record(score=float("nan")), "NaN"),
+    (record(score="NaN"), "score is not a number"),
+    (record(score=1e300), "score is outside"),
+    (record(duration_s=-1), "duration_s is outside"),
+    (record(won=0.5), "neither true nor false"),
+    (record(type="purchase"), "no amount"),
+    (record(type="purchase", amount=float("inf")), "Infinity"),
+    (record(type="purchase", amount=-5), "negative"),
+    (record(type="purchase", amount=1e12), "amount is over 100,000 USD"),
+    (record(type="purchase", amount=5, currency="JPY"), "no rate from JPY to USD"),
+]
+
+
+@pytest.mark.parametrize(("poison", "reason"), POISON, ids=[reason for _, reason in POISON])
+def test_a_poison_record_is_rejected_with_its_reason_and_alters_no_neighbour(poison, reason):
+    before = record(player_id="bo", type="purchase", amount=4.99, country="DE")
+    after = record(type="open_shop", count=2, event_id="e2")
+    decoded = decode([before, poison, after])
+    [reject] = decoded.rejects
+    assert reject.record == 1
+    assert reason in reject.reason
+    assert decoded.record.tolist() == [0, 2]
+    assert decoded.events.players == ["bo", "ana"]
+    assert spelled_out(decoded.events) == spelled_out(decode([before, after]).events)
+
+
+def test_records_at_the_limits_are_events():
+    brackets_in_text = record(x='\\"' + "[" * 500)
+    decoded = decode([nested(MAX_DEPTH), sized(MAX_EVENT_BYTES), brackets_in_text])
+    assert (len(decoded.events), decoded.rejects) == (3, [])
+
+
+def test_two_halves_of_a_record_do_not_join_into_one():
+    decoded = decode([record()[:20], record()[20:]])
+    assert (len(decoded.events), len(decoded.rejects)) == (0, 2)
+
+
+def test_every_field_reaches_the_event():
+    fields = {"level": 3, "score": 120.5, "won": True, "duration_s": 61, "moves": 9, "lives": 2}
+    value = record(**fields, level_type="boss", country="NA", os="ios", event_id="e1")
+    [event] = spelled_out(decode([value]).events)
+    assert fields.items() <= event.items()
+    assert (event["time_ms"], event["kind"], event["play"]) == (MONDAY_MS, Kind.ROUND, True)
+    assert (event["level_type"], event["profile"]) == ("boss", ["NA", "", "ios", "", ""])
+    assert (bool(event["event_key"]), event["delta"]) == (True, None)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        record(time=MONDAY_MS // 1000),
+        record(time=MONDAY_MS),
+        record(time=MONDAY_MS * 1000),
+        record(time=str(MONDAY_MS * 1_000_000)),
+        record(time="2025-01-06 10:00:00"),
+        record(time="2025-01-06T11:00:00+01:00"),
+        record(type="ROUND", player_id=" ana ", score=None, unknown={"a": [1]}),
+        b"\xef\xbb\xbf" + record(),
+        record().replace(b"player_id", b"playerId"),
+        record().replace(b"time", b"Time"),
+    ],
+)
+def test_other_spellings_give_the_same_event(value):
+    assert spelled_out(decode([value]).events) == spelled_out(decode([record()]).events)
+
+
+def test_a_numeric_id_keeps_its_digits_and_is_the_player_of_its_text():
+    ids = [1234567890123456789, "1234567890123456789", 0, "007"]
+    events = decode([record(player_id=each) for each in ids]).events
+    assert events.players == ["1234567890123456789", "0", "007"]
+
+
+@pytest.mark.parametrize("wrapper", [b"[%b]", b'{"batch":[%b]}', b'{"key":"k","events":[%b]}'])
+def test_an_upload_gives_its_good_events_and_rejects_only_the_bad_one(wrapper):
+    bad = record(time="never")
+    decoded = decode([record(), wrapper % b",".join([record(score=1), bad, record(score=2)])])
+    assert decoded.record.tolist() == [0, 1, 1]
+    assert [(reject.record, reject.part) for reject in decoded.rejects] == [(1, bad)]
+
+
+def test_an_endless_upload_is_one_reject():
+    assert len(decode([b"[" + b"{}," * 100_000 + b"{}]"]).rejects) == 1
+
+
+def test_a_placeholder_event_id_makes_no_event_a_repeat():
+    events = decode([record(event_id="null"), record(event_id="undefined")]).events
+    assert events.rows["event_key"].tolist() == [0, 0]
+
+
+def test_a_sandbox_purchase_is_neither_an_event_nor_a_reject():
+    decoded = decode([record(type="purchase", amount=9.99, sandbox=True)])
+    assert (len(decoded.events), decoded.rejects) == (0, [])
+
+
+def test_an_empty_batch_gives_nothing():
+    for mapping in (Mapping(), Mapping(format="ga4")):
+        assert len(decode([], mapping).events) == 0
+
+
+def test_the_published_schema_requires_what_the_decoder_does():
+    assert Event.model_json_schema()["required"] == list(json.loads(record()))
+
+
+def test_the_fuzzer_finds_no_fault_in_a_short_run():
+    fuzzer = Fuzzer(seed=1)
+    for _ in range(12):
+        fuzzer.run_batch()
+    assert min(fuzzer.counts["events"], fuzzer.counts["rejects"]) > 1000

@@ -1,0 +1,49 @@
+import csv
+import zipfile
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from playcast.offline.simulator import simulate
+from playcast.telemetry.errors import PlaycastError
+from playcast.telemetry.files import read_files
+from playcast.telemetry.frames import write_events
+from playcast.telemetry.tables import write_table
+
+IDS = ["=1+1", "@SUM(A1)", "-2+3", "\t=1", "<b>", "-Nx3_a", "007"]
+TABLE = pl.DataFrame({"player_id": IDS, "delta": -1.5})
+
+
+def test_a_formula_stays_text_in_a_csv_and_other_cells_are_untouched(tmp_path):
+    write_table(TABLE, tmp_path / "out.csv")
+    rows = list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))[1:]
+    assert rows == [[id, "-1.5"] for id in [*(f"'{each}" for each in IDS[:4]), *IDS[4:]]]
+
+
+def test_a_formula_stays_text_in_a_workbook(tmp_path):
+    write_table(TABLE, tmp_path / "out.xlsx")
+    sheet = zipfile.ZipFile(tmp_path / "out.xlsx").read("xl/worksheets/sheet1.xml")
+    assert b"<f>" not in sheet
+    assert pl.read_excel(tmp_path / "out.xlsx")["player_id"].to_list() == IDS
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("a.parquet", pl.read_parquet), ("a.jsonl.gz", pl.read_ndjson)]
+)
+def test_formats_for_programs_keep_every_id_as_it_is(tmp_path, name, read):
+    write_table(TABLE, tmp_path / "new" / name)
+    assert_frame_equal(read(tmp_path / "new" / name), TABLE)
+
+
+def test_an_unknown_extension_is_refused_and_nothing_is_written(tmp_path):
+    with pytest.raises(PlaycastError, match=r"end its name with \.csv"):
+        write_table(TABLE, tmp_path / "out.doc")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv.gz", "jsonl", "json", "parquet", "xlsx"])
+def test_written_events_read_back_the_same(tmp_path, suffix):
+    game = pl.concat(simulate(players=40, days=10, seed=1))
+    write_events(game.iter_slices(500), tmp_path / f"game.{suffix}")
+    assert_frame_equal(read_files([tmp_path]).collect(), game)
