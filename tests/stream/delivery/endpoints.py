@@ -1,6 +1,7 @@
 """Local stand-ins for a studio's webhook and for Braze, which fail on cue."""
 
 import json
+import math
 import threading
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,6 +20,8 @@ class Endpoint:
     def __init__(self, faults=()):
         self.faults = deque(faults)
         self.down = False
+        # After this many requests it is down.
+        self.most_requests = math.inf
         self.requests = []
         self._closing = threading.Event()
         self._lock = threading.Lock()
@@ -53,7 +56,8 @@ class Endpoint:
     def _handle(self, request, body):
         with self._lock:
             self.requests.append((request.path, dict(request.headers), body))
-            fault = 503 if self.down else self.faults.popleft() if self.faults else None
+            down = self.down or len(self.requests) > self.most_requests
+            fault = 503 if down else self.faults.popleft() if self.faults else None
             if fault is None:
                 (status, reply), headers = self.accept(request, body), {}
             elif fault != HANG:
