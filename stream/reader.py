@@ -24,7 +24,7 @@ from playcast.telemetry.plan import Plan
 
 _NO_EVENTS = Events(np.zeros(0, EVENT), [], [""])
 # A mark is an event's offset, and in its low bits its place among the events of that record.
-_PLACE_BITS = 20
+PLACE_BITS = 20
 
 
 class Records:
@@ -73,7 +73,7 @@ class Arrivals:
     def marks(self) -> Ints:
         """What tells each event from all others of its partition, in the partition's order."""
         place = np.arange(len(self.record)) - np.searchsorted(self.record, self.record)
-        return self.records.offset[self.record] << _PLACE_BITS | place
+        return self.records.offset[self.record] << PLACE_BITS | place
 
 
 class Reader:
@@ -110,7 +110,8 @@ class Reader:
 
     def read(self, slices: Sequence[Slice], forgotten: Forgotten) -> Arrivals:
         records = Records(slices)
-        parts, places, rejected = [], [], []
+        parts, places = [], []
+        rejected: list[Rejected] = []
         for decoder, chosen in self.by_decoder(records):
             values = records.values(chosen)
             decoded = decoder.decode(values, records.received_ms[chosen])
@@ -147,7 +148,7 @@ class Reader:
 
 
 def _rejected(records: Records, chosen: Ints, rejects: list[Reject]) -> Iterator[Rejected]:
-    for at, of_record in groupby(rejects, lambda reject: chosen[reject.record]):
+    for at, of_record in groupby(rejects, lambda reject: int(chosen[reject.record])):
         taken = records.slices[records.slice[at]]
         for nth, reject in enumerate(of_record):
             yield Rejected.of(taken, records.all[at], reject, nth)

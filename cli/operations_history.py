@@ -1,0 +1,200 @@
+"""`playcast backfill`, `archive`, `audit` and `forget`."""
+
+import json
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playcast.cli import options
+from playcast.cli.options import Files, Format, Map, ModelPath, Set
+from playcast.telemetry.errors import PlaycastError
+
+if TYPE_CHECKING:
+    from playcast.models.model import Model
+    from playcast.offline.backfill import Backfill
+    from playcast.stream.operations.archive import Archived
+    from playcast.stream.operations.backfill import Survey
+    from playcast.stream.operations.sample import Sample
+
+app = typer.Typer()
+
+_SHOWN_DIFFERENCES = 50
+
+
+@app.command()
+def backfill(
+    files: Files,
+    model: ModelPath,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on despite a gap, or state that knows more.")
+    ] = False,
+    map_: Map = None,
+    set_: Set = None,
+    format_: Format = None,
+) -> None:
+    """Load a game's history into Redis, before going live. Messages nobody."""
+    import asyncio
+
+    from playcast.cli.settings import load_settings
+    from playcast.models.model import Model
+    from playcast.models.pipeline import Pipeline
+    from playcast.offline.backfill import Backfill
+    from playcast.players.calendar import format_day
+    from playcast.stream.control import read_control
+    from playcast.stream.operations.backfill import Survey, format_time, install
+    from playcast.stream.operations.connect import connect
+    from playcast.stream.operations.registry import Registry
+    from playcast.stream.operations.sources import Sources
+    from playcast.telemetry.files import read_files
+
+    async def look(given: "Model") -> tuple["Model", "Survey"]:
+        async with connect(settings.stream, create=True) as (store, _):
+            control = await read_control(settings.stream)
+            survey = await Survey.take(store, Sources(settings.stream, settings.mapping, control))
+            return await Registry(settings.stream, control).in_service(given), survey
+
+    async def write(past: "Backfill") -> None:
+        async with connect(settings.stream) as (store, publisher):
+            await install(store, publisher, past)
+
+    settings = load_settings()
+    mapping = settings.mapping.with_flags(map_, set_, format_)
+    served, survey = asyncio.run(look(Model.load(model)))
+    options.check_currency(mapping, served.settings)
+    now_ms, forgotten = time.time_ns() // 1_000_000, survey.sources.forgotten
+    reading = read_files(files, mapping, now_ms)
+    frames = (frame.filter(forgotten.kept_in(frame)) for frame in reading)
+    history = options.history_of(frames, served.settings.timezone, None)
+    options.note(reading.summary())
+    past = Backfill(history, Pipeline(served, settings.rules))
+    if not force:
+        survey.refuse_gap(past)
+        survey.refuse_loss(past)
+    with options.progress_bars() as progress:
+        task = progress.add_task("Folding", total=history.last_day - history.first_day)
+        for day in past.days(past.whole_through(now_ms, more_follows=bool(survey.first_ms))):
+            progress.update(task, completed=day - history.first_day)
+    asyncio.run(write(past))
+    typer.echo(
+        f"Loaded {history.event_count - history.stray_events:,} events of "
+        f"{len(past.awake) + len(past.dormant):,} players, and closed the days through "
+        f"{format_day(past.closed_day)}.\nKafka must bring every event after "
+        f"{format_time(past.last_ms)}. Any that were loaded will not count twice."
+    )
+
+
+@app.command()
+def archive(
+    folder: Annotated[Path, typer.Argument(help="Made if it does not exist.")],
+    every: Annotated[
+        int | None, typer.Option(min=1, metavar="SECONDS", help="Keep running, this often.")
+    ] = None,
+) -> None:
+    """Add Kafka's new events to a folder of Parquet files by day, each event once."""
+    import asyncio
+
+    from playcast.cli.settings import load_settings
+    from playcast.stream.operations.archive import catch_up
+    from playcast.stream.operations.connect import connect
+
+    async def run() -> "Archived":
+        async with connect(settings.stream) as (store, publisher):
+            return await catch_up(store, publisher, settings.mapping, folder)
+
+    settings = load_settings()
+    while True:
+        done = asyncio.run(run())
+        erased = f", and erased {done.erased:,} of forgotten players" if done.erased else ""
+        typer.echo(f"Archived {done.events:,} events to {folder}{erased}")
+        if done.gaps:
+            raise PlaycastError(
+                f"{'; '.join(done.gaps)} expired before they were archived. All later events "
+                "are in; archive more often, or keep the topics longer"
+            )
+        if every is None:
+            return
+        time.sleep(every)
+
+
+@app.command()
+def audit(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE...]", help="The history that Kafka no longer holds."),
+    ] = None,
+    sample: Annotated[int, typer.Option(min=1, help="About how many players to check.")] = 1000,
+    player: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Check this player instead.")
+    ] = None,
+    map_: Map = None,
+    set_: Set = None,
+    format_: Format = None,
+) -> None:
+    """Recompute players from history and compare them with Redis. Exits with 1 if any differ."""
+    import asyncio
+
+    from playcast.cli.settings import load_settings
+    from playcast.offline.audit import differences
+    from playcast.stream.connections import open_redis
+    from playcast.stream.operations.sample import take_sample
+    from playcast.stream.operations.sources import Sources
+    from playcast.stream.store import Store
+    from playcast.telemetry.files import read_files
+
+    async def take() -> "Sample":
+        async with open_redis(settings.stream) as redis:
+            store = await Store.existing(redis, settings.stream)
+            sources = await Sources.as_served(settings.stream, settings.mapping)
+            return await take_sample(store, sources, history, sample, player or ())
+
+    settings = load_settings()
+    mapping = settings.mapping.with_flags(map_, set_, format_)
+    history = read_files(files, mapping) if files else None
+    taken = asyncio.run(take())
+    found = list(
+        differences(taken.events, taken.records, taken.settings, taken.calendar, taken.closed_day)
+    )
+    for each in found[:_SHOWN_DIFFERENCES]:
+        player_id, live, recomputed = map(json.dumps, (each.player_id, each.live, each.recomputed))
+        typer.echo(f"{player_id} {each.field}: {live} in Redis, {recomputed} from history")
+    differing = len({each.player_id for each in found})
+    typer.echo(
+        f"Checked {len(taken.players):,} players against {taken.events.height:,} events: "
+        f"{differing:,} differ"
+    )
+    raise typer.Exit(1 if found else 0)
+
+
+@app.command()
+def forget(
+    player_ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+) -> None:
+    """Erase players from Redis and the archive, and ignore their events from now on."""
+    import asyncio
+
+    from playcast.cli.settings import load_settings
+    from playcast.stream.operations import forget as forgetting
+    from playcast.stream.operations.archive import ARCHIVE, erase_forgotten
+    from playcast.stream.operations.archive_folder import ArchiveFolder, is_archive
+    from playcast.stream.operations.connect import connect
+    from playcast.stream.operations.sources import Sources
+
+    async def erase() -> tuple[int, Sources]:
+        async with connect(settings.stream) as (store, publisher):
+            held = await forgetting.forget(store, publisher, ids)
+            return held, await Sources.as_served(settings.stream, settings.mapping)
+
+    # Events' ids are trimmed too.
+    settings, ids = load_settings(), sorted({player.strip() for player in player_ids})
+    if "" in ids:
+        raise PlaycastError("a player id is empty; give the ids as events carry them")
+    held, sources = asyncio.run(erase())
+    typer.echo(f"Forgot {len(ids):,} players, of whom Redis held {held:,}")
+    if entry := sources.control.entries.get(ARCHIVE):
+        if is_archive(path := Path(entry["folder"])):
+            with ArchiveFolder.open(path, settings.stream.namespace) as folder:
+                typer.echo(f"Erased {erase_forgotten(folder, sources):,} events from {path}")
+        else:
+            typer.echo(f"{path} is not on this machine; its next `playcast archive` erases them")
