@@ -89,7 +89,7 @@ class Incident(Struct):
     def alert(self, model: str, as_of: str) -> bytes:
         first, status = self.changes[0], "raised" if self.cleared_day is None else "cleared"
         incident = f"{format_day(self.raised_day)}:{first.signal}"
-        ending = "This is now the normal level" if self.lasting else "Back to normal"
+        ending = "Taken as the new normal" if self.lasting else "Back to normal"
         changes = [
             {
                 "signal": change.signal,
@@ -110,7 +110,7 @@ class Incident(Struct):
                 "layer": first.family.layer,
                 "signal": first.signal,
                 "since": format_day(first.since_day),
-                "message": self.message if status == "raised" else f"{ending}. {self.message}",
+                "message": self.message if status == "raised" else f"{ending}. Was: {self.message}",
                 "changes": changes,
             }
         )

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from playcast.stream.http.server import json_response
 from playcast.stream.page.view import Live, view_of
+from playcast.telemetry.errors import PlaycastError
 
 _FILES = {
     "/": ("index.html", "text/html"),
@@ -22,7 +23,10 @@ _HEADERS = {
 
 def page_routes(read: Callable[[], Awaitable[Live]]) -> list[web.RouteDef]:
     async def figures(request: web.Request) -> web.Response:
-        response = json_response(view_of(await read()))
+        try:
+            response = json_response(view_of(await read()))
+        except PlaycastError as error:
+            raise web.HTTPServiceUnavailable(text=str(error)) from error
         response.headers.update(_HEADERS)
         return response
 
