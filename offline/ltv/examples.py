@@ -70,10 +70,11 @@ class Examples:
         synthetic = Players(made.numeric[:, :-1].astype(np.float32), profiles[made.origin])
         inputs = synthetic.encode(self.encoder)
         inputs.matrix[:, -1] = made.numeric[:, -1]
+        matrix = np.vstack([self.inputs.matrix, inputs.matrix])
         return Examples(
             Players.join([self.players, synthetic]),
             self.encoder,
-            Inputs(*map(np.concatenate, zip(self.inputs, inputs, strict=True))),
+            Inputs(matrix, np.append(self.inputs.spend, inputs.spend)),
             np.append(self.spend, made.target),
         )
 

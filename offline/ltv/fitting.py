@@ -67,7 +67,7 @@ def fit_ltv(
 def newest_mature(labels: Labels) -> NDArray[np.bool_]:
     """The last installs with the whole horizon observed; none if too few payers would be left."""
     held_out = labels.mature & (labels.mature.cumsum() > (1 - HELD_OUT_SHARE) * labels.mature.sum())
-    return held_out & (labels.take(~held_out).payers >= LEAST_PAYERS)
+    return np.logical_and(held_out, labels.take(~held_out).payers >= LEAST_PAYERS)
 
 
 def entrants(method: str, day: int, payers: int) -> tuple[str, ...]:
@@ -77,8 +77,8 @@ def entrants(method: str, day: int, payers: int) -> tuple[str, ...]:
         return (BLEND, *BLENDED, MLP_SMOTE) if day == FINAL_DAY else (BLEND, *BLENDED)
     if method != BASELINE and payers < _LEAST_LEARNER_PAYERS:
         raise NotEnoughData(
-            f"needs {_LEAST_LEARNER_PAYERS} payers to train `{method}` on, and the log gives "
-            f"{payers}; leave out --ltv-model to get the multiplier"
+            f"needs {_LEAST_LEARNER_PAYERS} payers to train the {method!r} model on, and the log "
+            f"gives {payers}; leave out --ltv-model to get the multiplier"
         )
     return (method,)
 

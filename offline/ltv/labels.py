@@ -88,7 +88,7 @@ class Labels:
             pair = self.spend[:, at : at + 2]
             sooner, later = pair[~np.isnan(pair).any(axis=1)].sum(axis=0)
             steps[at] = np.clip(sooner / later, 0.01, 1) if later > 0 else 1
-        return np.cumprod(steps[::-1])[::-1]
+        return np.cumprod(steps[::-1], dtype=np.float64)[::-1]
 
     def exposure(self) -> Floats:
         """The share of a player's whole spend that `longest` should hold."""
@@ -139,7 +139,7 @@ def covered_days(active_days: Ints, outages: Sequence[int]) -> Ints:
     live = days[~in_void & ~np.isin(days, outages)]
     recent = np.arange(1, len(live) + 1) - np.searchsorted(live, live - _VOID_DAYS, "right")
     settled = live[2 * recent >= _VOID_DAYS]
-    return live[live <= settled[-1]] if len(settled) else live
+    return np.asarray(live[live <= settled[-1]] if len(settled) else live)
 
 
 def label(

@@ -126,7 +126,7 @@ def _draw(
     groups = np.flatnonzero(examples.paid), np.flatnonzero(~examples.paid)
     sizes = np.array([len(group) for group in groups])
     enough = sizes[0], max(others_a_payer * sizes[0], 2 * _BATCH_ROWS)
-    counts = np.min([sizes, enough, most], axis=0)
+    counts = sizes.clip(max=np.minimum(enough, most))
     drawn = [random.permutation(group)[:count] for group, count in zip(groups, counts, strict=True)]
     weights = np.repeat(sizes / counts.clip(1), counts)
     return np.concatenate(drawn), weights / weights.mean()

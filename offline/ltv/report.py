@@ -11,7 +11,6 @@ from playcast.models.ltv import FINAL_DAY, LtvPrediction
 from playcast.models.ltv_scorers import Floats
 from playcast.offline.ltv import measures
 from playcast.offline.ltv.cohorts import Cohorts
-from playcast.offline.ltv.evaluation import LtvFigures
 from playcast.offline.ltv.fitting import AUTO, LEAST_CONTEST_PAYERS, Fit
 from playcast.offline.ltv.labels import DEFAULT_HORIZON_DAYS, Labels
 from playcast.offline.ltv.stages import BASELINE, BLEND, MLP_SMOTE
@@ -38,6 +37,8 @@ MEASURES: dict[str, Measure] = {
 }
 FORMATS = {RATIO: ".2f", "Gini": ".2f", "NRMSE": ".2f", HITS: ".0%", "Payers in interval": ".0%"}
 _MOST_SEGMENTS = 12
+# A bootstrap of fewer payers has seen too little of the tail, and claims far too much.
+_LEAST_INTERVAL_PAYERS = 20
 
 
 def training_findings(fit: Fit, cohorts: Cohorts, method: str, horizon_asked: bool) -> Findings:
@@ -71,8 +72,17 @@ def training_figures(fit: Fit) -> dict[str, Any]:
     trial, labels = fit.trials[FINAL_DAY], fit.held_out.labels
     figures: dict[str, Any] = {"method": trial.chosen, "horizon_days": fit.model.horizon_days}
     if labels.payers:
-        held_out = LtvFigures.of(labels.final, trial.held_out[trial.chosen])._asdict()
-        held_out["multiplier_gini"] = measures.gini(labels.final, trial.plain_multiplier)
+        actual, served = labels.final, trial.held_out[trial.chosen]
+        held_out = {
+            "players": len(actual),
+            "payers": labels.payers,
+            "total_ratio": measures.total_ratio(actual, served.future),
+            "gini": measures.gini(actual, served.future),
+            "multiplier_gini": measures.gini(actual, trial.plain_multiplier),
+            "nrmse": measures.nrmse(actual, served.future),
+            "hit_rate": measures.hit_rate(actual, served.future),
+            "coverage": measures.coverage(actual, served.low, served.high),
+        }
         figures |= {name: value for name, value in held_out.items() if math.isfinite(value)}
     return figures
 
@@ -121,17 +131,20 @@ def segment_tables(cohorts: Cohorts, future: Floats) -> Iterator[Table]:
             [field.capitalize(), "Players", "Payers", "Actual", "Predicted", RATIO],
             [[name, *_segment(actual[rows], future[rows])] for name, rows in groups if rows.any()],
             {"Actual": ",.0f", "Predicted": ",.0f", RATIO: ".2f"},
+            f"95% intervals by player, for groups with at least {_LEAST_INTERVAL_PAYERS} payers. "
+            "One whale more or less moves a small group's ratio a long way.",
         )
 
 
 def _segment(actual: Floats, future: Floats) -> list[Cell]:
-    ratio = estimate(measures.total_ratio, actual, future)
-    return [len(actual), int((actual > 0).sum()), float(actual.sum()), float(future.sum()), ratio]
+    payers, ratio = int((actual > 0).sum()), estimate(measures.total_ratio, actual, future)
+    shown = ratio if payers >= _LEAST_INTERVAL_PAYERS else ratio.value
+    return [len(actual), payers, float(actual.sum()), float(future.sum()), shown]
 
 
 def _verdict(fit: Fit, method: str) -> str:
     chosen, payers = fit.model.method, fit.taught.payers
-    opening = f"LTV for days 8 to {fit.model.horizon_days} uses `{chosen}`"
+    opening = f"LTV for days 8 to {fit.model.horizon_days} uses the {chosen!r} model"
     if method != AUTO:
         return f"{opening}, as asked."
     if chosen != BASELINE:

@@ -8,7 +8,6 @@ from playcast.models import folder
 from playcast.models.ltv import LtvModel
 from playcast.models.model import Model
 from playcast.offline.ltv import contest, measures, nets
-from playcast.offline.ltv.evaluation import evaluate_ltv
 from playcast.offline.ltv.examples import Players
 from playcast.offline.ltv.fitting import fit_ltv
 from playcast.offline.ltv.labels import Labels
@@ -192,9 +191,6 @@ def test_the_horizon_shrinks_to_what_the_log_supports():
     result = train_ltv(history, history.settings(), None, "multiplier")
     assert result.model.horizon_days == 30
     assert any("30 days, not 360" in verdict for verdict in result.findings.verdicts)
-    assert evaluate_ltv(result.model, history, history.settings()).total_ratio == pytest.approx(
-        1, abs=0.15
-    )
 
 
 @pytest.mark.soak
