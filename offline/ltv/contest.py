@@ -71,7 +71,7 @@ class Contest:
     def _taught(self) -> NDArray[np.bool_]:
         payers = (self.labels.longest[~self.held_out] > 0).sum()
         drawn = np.random.default_rng(0).random(len(self.held_out)) * payers < _MOST_PAYERS
-        return np.logical_and(~self.held_out, drawn)
+        return np.asarray(~self.held_out & drawn)
 
     @cached_property
     def _examples(self) -> Examples:

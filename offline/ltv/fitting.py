@@ -67,7 +67,7 @@ def fit_ltv(
 def newest_mature(labels: Labels) -> NDArray[np.bool_]:
     """The last installs with the whole horizon observed; none if too few payers would be left."""
     held_out = labels.mature & (labels.mature.cumsum() > (1 - HELD_OUT_SHARE) * labels.mature.sum())
-    return np.logical_and(held_out, labels.take(~held_out).payers >= LEAST_PAYERS)
+    return np.asarray(held_out & (labels.take(~held_out).payers >= LEAST_PAYERS))
 
 
 def entrants(method: str, day: int, payers: int) -> tuple[str, ...]:
