@@ -41,7 +41,7 @@ def replay(
     settings = load_settings()
     mapping = settings.mapping.with_flags(map_, set_, format_)
     create_topics(settings.stream)
-    history = options.load_history(files, mapping, settings.timezone, as_of)
+    history = options.load_history(files, mapping, settings.timezone, as_of, keep_frames=True)
     frames = history.frames_by_time()
     if live:
         in_log = pl.col("time_ms") <= history.calendar.close_ms(history.last_day)

@@ -11,7 +11,7 @@ app = typer.Typer()
 @app.command()
 def worker(model: ModelPath, map_: Map = None, set_: Set = None, format_: Format = None) -> None:
     """Score events from Kafka until stopped. Run several to share the load."""
-    import asyncio
+    import uvloop
 
     from playcast.cli import actions, monitor, operations
     from playcast.cli.settings import load_settings
@@ -29,7 +29,7 @@ def worker(model: ModelPath, map_: Map = None, set_: Set = None, format_: Format
     pipeline = Pipeline(served, settings.rules)
     pipeline.warm_up()
     summary.warm_up(served)
-    asyncio.run(
+    uvloop.run(
         run_worker(
             settings.stream,
             pipeline,

@@ -14,7 +14,8 @@ from playcast.stream.context import Context
 from playcast.stream.store import Shard
 from playcast.stream.work import Work
 
-CHUNK_PLAYERS = 2000
+# Live events wait for a chunk, and each chunk pays for a live batch after it.
+CHUNK_PLAYERS = 3000
 
 
 class Closer:
@@ -77,7 +78,12 @@ class Closer:
         return found
 
     def _close(self, work: Work, found: dict[int, dict[bytes, bytes]]) -> None:
-        self._erase_forgotten(work, found)
+        if forgotten := self._context.forgotten:
+            # A rollback of Redis brings them back until they are erased again.
+            found = {
+                number: {key: r for key, r in players.items() if key.decode() not in forgotten}
+                for number, players in found.items()
+            }
         keys = [key for players in found.values() for key in players]
         if not keys:
             return
@@ -98,14 +104,6 @@ class Closer:
             rows = np.arange(*np.searchsorted(step.closed.player, [start, stop]))
             if len(rows):
                 change.summaries.append(summarize(step.closed, pipeline.model, rows).encode())
-
-    def _erase_forgotten(self, work: Work, found: dict[int, dict[bytes, bytes]]) -> None:
-        """They are here only if Redis was rolled back, or `forget` was cut short."""
-        if forgotten := self._context.forgotten:
-            for number, players in found.items():
-                for key in [key for key in players if key.decode() in forgotten]:
-                    work.changes[number].erased.append(key)
-                    del players[key]
 
     def _end_day(self, work: Work, number: int, day: int, had_close: bool) -> None:
         progress, change = self._shards[number].progress, work.changes[number]

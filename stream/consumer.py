@@ -38,6 +38,8 @@ class BatchConsumer(Service):
     never overlap, and a rebalance or a shutdown waits for the one that is running.
     """
 
+    mundane_level = "debug"
+
     def __init__(
         self, settings: StreamSettings, group: str, topics: Sequence[str], **options: Any
     ) -> None:

@@ -68,7 +68,7 @@ class Forgotten:
         """Which events are of other players, or None if all are."""
         if not self or not any(gone := [player in self for player in events.players]):
             return None
-        return ~np.array(gone)[events.rows["player"]]
+        return np.logical_not(gone).take(events.rows["player"])
 
 
 def control_messages(

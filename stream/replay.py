@@ -113,7 +113,9 @@ def _pieces(frames: Iterable[pl.DataFrame], calendar: Calendar) -> Iterator[_Pie
         days = calendar.day_of(frame["time_ms"].to_numpy())
         day_starts = [0, *(np.flatnonzero(np.diff(days)) + 1).tolist(), len(days)]
         # Encoded far ahead, since a call costs as much as a small game's day.
-        first, keys, values = 0, [], []
+        first = 0
+        keys: list[bytes] = []
+        values: list[bytes] = []
         for day_start, day_stop in pairwise(day_starts):
             for start in range(day_start, day_stop, _PIECE_EVENTS):
                 stop = min(start + _PIECE_EVENTS, day_stop)

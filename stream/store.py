@@ -62,7 +62,6 @@ class Change:
     receipts: dict[bytes, bytes] = field(default_factory=dict)
     traffic: dict[int, int] = field(default_factory=dict)
     summaries: list[bytes] = field(default_factory=list)
-    erased: list[bytes] = field(default_factory=list)
 
     def writes(self) -> list[Any]:
         """The arguments that save.lua expects after the progress."""
@@ -72,7 +71,6 @@ class Change:
             ("HSET", _DORMANT, list(chain.from_iterable(self.dormant.items()))),
             ("HDEL", _AWAKE, list(self.dormant)),
             ("HSET", _RECEIPTS, list(chain.from_iterable(self.receipts.items()))),
-            *(("HDEL", key, self.erased) for key in (_AWAKE, _DORMANT, _RECEIPTS)),
             ("RPUSH", _SUMMARIES, self.summaries),
             *(("HINCRBY", _TRAFFIC, list(count)) for count in self.traffic.items()),
         ]

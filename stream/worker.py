@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable, Iterable
 
 import faust
+from aiokafka.consumer.fetcher import PartitionRecords
 from faust.app.base import BootStrategy
 from mode import ServiceT
 
@@ -33,6 +34,7 @@ class _OnlyOurServices(BootStrategy):
 
 class _App(faust.App):
     BootStrategy = _OnlyOurServices
+    mundane_level = "debug"
 
     async def on_first_start(self) -> None:
         """Faust would make a folder for its tables here, and we have none."""
@@ -56,10 +58,18 @@ async def run_worker(
         app.add_dependency(scorer)
         for service in services(context, scorer):
             app.add_dependency(service)
-        # Batches make many objects and no cycles, so frequent collections only cost time.
-        gc.freeze()
-        gc.set_threshold(200_000, 10, 10)
+        _tune_process()
         await _run_until_signalled(app)
+
+
+def _tune_process() -> None:
+    # Batches make many objects and no cycles, so frequent collections only cost time.
+    gc.freeze()
+    gc.set_threshold(200_000, 10, 10)
+    # aiokafka copies each record that its C parser makes into a Python one, at an eighth of the
+    # worker's time. The parser's own already has all that `topics.Record` asks for.
+    PartitionRecords._consumer_record = lambda self, partition, record: record
+    PartitionRecords.__iter__ = lambda self: self._records_iterator
 
 
 async def _run_until_signalled(app: faust.App) -> None:

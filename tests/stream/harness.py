@@ -22,14 +22,17 @@ from playcast.models.pipeline import Pipeline
 from playcast.offline.history import History
 from playcast.offline.run import Run
 from playcast.offline.scoring import features_table, score_table
+from playcast.players.calendar import Calendar
 from playcast.stream.connections import open_redis
 from playcast.stream.lookups import look_up
+from playcast.stream.origins import day_end_headers
 from playcast.stream.progress import home_shard, source_name
 from playcast.stream.publisher import Messages, open_publisher
 from playcast.stream.settings import StreamSettings
 from playcast.stream.store import Store
 from playcast.stream.topics import create_topics, offset_ranges, read_ranges
 from playcast.telemetry.files import read_files
+from playcast.telemetry.frames import encode
 from tests.servers import free_port
 
 PLAYCAST = Path(sys.executable).with_name("playcast")
@@ -182,10 +185,33 @@ class Deployment:
             Messages(topic or self.settings.topic("events"), keys, values, None, partition)
         )
 
+    def send_days(self, days, keyed=True):
+        """Send event frames, each once the broker has the one before. See `Oracle.days`."""
+        topic = self.settings.topic("events")
+        keys = "player_id" if keyed else "time_ms"
+        self.publish(
+            *(
+                Messages(topic, [str(key).encode() for key in day[keys]], encode(day))
+                for day in days
+            )
+        )
+
+    def end_day(self, day, timezone="UTC"):
+        """Say, as `replay` does, that all of this day's events have been sent."""
+        topic, headers = (
+            self.settings.topic("events"),
+            day_end_headers(Calendar(timezone).close_ms(day), []),
+        )
+        partitions = asyncio.run(offset_ranges(self.settings, [topic]))
+        self.publish(
+            *(Messages(topic, [b""], [b""], headers, each.partition) for each in partitions)
+        )
+
     def publish(self, *messages):
         async def publish():
             async with open_publisher(self.settings) as publisher:
-                await publisher.publish(*messages)
+                for each in messages:
+                    await publisher.publish(each)
 
         asyncio.run(publish())
 
@@ -213,6 +239,11 @@ class Deployment:
 
     def redis(self):
         return redis.from_url(self.settings.redis.get_secret_value())
+
+    def empty_redis(self):
+        """Delete this namespace's keys, all at once."""
+        with self.redis() as client:
+            client.unlink("none", *client.keys(self.settings.key("*")))
 
     def admin(self):
         return closing(KafkaAdminClient(bootstrap_servers=self.settings.kafka))
@@ -250,13 +281,20 @@ class Deployment:
 
 
 class Oracle:
-    """What `playcast score` makes of a file, or of a `History`."""
+    """What `playcast score` makes of a file, a `History` or some event frames."""
 
     def __init__(self, log, model, mapping=None):
         self.model = Model.load(model)
         if not isinstance(log, History):
-            log = History.load(read_files([log], mapping), self.model.settings.timezone)
+            frames = read_files([log], mapping) if isinstance(log, Path | str) else log
+            log = History.load(frames, self.model.settings.timezone, keep_frames=True)
         self.history, self.last_day = log, log.last_day
+
+    def days(self):
+        """The log's event frames, one for each day."""
+        for frame in self.history.frames_by_time():
+            days = self.history.calendar.day_of(frame["time_ms"].to_numpy())
+            yield from frame.with_columns(day=days).partition_by("day", include_key=False)
 
     @cached_property
     def state(self):

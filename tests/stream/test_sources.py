@@ -1,0 +1,111 @@
+"""A studio's own topics, in its own formats, and sending rejects again."""
+
+import json
+
+import polars as pl
+import pytest
+
+from benchmarks.vendors import VENDORS
+from playcast.stream.history import read_history
+from playcast.telemetry.files import read_files
+from playcast.telemetry.mapping import Mapping
+from tests.logs import DAY_0
+from tests.servers import free_port
+from tests.stream.harness import Deployment, Oracle
+
+FORMATS = """
+[[mapping.tables]]
+match = "*.ga4"
+format = "ga4"
+
+[[mapping.tables]]
+match = "*.gameanalytics"
+format = "gameanalytics"
+
+[[mapping.tables]]
+match = "*.playfab"
+format = "playfab"
+set = { amount_unit = "cents" }
+"""
+
+
+def test_topics_in_three_formats_equal_score_and_are_never_written_to(
+    services, namespace, game, game_model, tmp_path
+):
+    topics = {name: f"{namespace}.{name}" for name in ("ga4", "gameanalytics", "playfab")}
+    (tmp_path / "playcast.toml").write_text(FORMATS)
+    events = read_files([game]).collect().sort("time_ms", maintain_order=True).head(12_000)
+    files, sizes = [], {}
+    variables = services | {"PLAYCAST_SOURCES": ",".join(topics.values())}
+    with Deployment(variables, game_model, tmp_path) as live:
+        with live.admin() as admin:
+            admin.create_topics({topic: {"num_partitions": 2} for topic in topics.values()})
+            admin.wait_for_topics(list(topics.values()))
+        for name, topic in topics.items():
+            vendor = VENDORS[name]
+            values = vendor.encode(events.with_columns(pl.col("player_id") + f"-{name}"))
+            live.send(values, topic)
+            (tmp_path / name).write_bytes(b"\n".join(values))
+            files.append(read_files([tmp_path / name], vendor.mapping).collect())
+            sizes[name] = len(values)
+        oracle = Oracle(files, game_model)
+        live.start()
+        live.drain(oracle.last_day - 2)
+        live.end_day(oracle.last_day)
+        live.assert_equals(oracle)
+        assert {name: len(live.records(name)) for name in topics} == sizes
+
+
+def test_a_missing_source_topic_is_named(live):
+    worker = live.start(ready=False, PLAYCAST_SOURCES="no-such-topic")
+    assert worker.wait() == 1
+    assert "no topic no-such-topic" in worker.log
+
+
+def test_a_reject_is_redriven_once_and_a_rebuild_does_not_count_it_again(live, tmp_path):
+    def sale(player, amount, currency):
+        time = DAY_0 * 86_400 + 40_000
+        return {
+            "user": player,
+            "time": time,
+            "type": "purchase",
+            "amount": amount,
+            "currency": currency,
+        }
+
+    def spend():
+        live.drain()
+        return live.player("ana")["features"]["spend_total"]
+
+    config, mapping = tmp_path / "playcast.toml", '[mapping]\nfields = { player_id = "user" }\n'
+    config.write_text(mapping)
+    worker = live.start()
+    live.run("forget", "bo")
+    upload = [sale("ana", 1, "USD"), sale("ana", 10, "EUR")]
+    records = [upload, sale("ana", 100, "EUR"), sale("ana", 7, "GBP"), sale("bo", 5, "EUR")]
+    live.send(json.dumps(each).encode() for each in records)
+    assert spend() == 1
+    assert len(live.outputs("rejected")) == 3
+
+    worker.stop()
+    config.write_text(mapping + "rates = { EUR = 2.0 }\n")
+    live.start()
+    assert "Would send 2 events again; 1 are still" in live.run("redrive", "--dry-run").stdout
+    assert "Sent 2 events" in live.run("redrive").stdout
+    assert "Sent 0 events" in live.run("redrive").stdout
+    assert spend() == 221
+
+    live.empty_redis()
+    assert spend() == 221
+    mended = Mapping(fields={"player_id": "user"}, rates={"EUR": 2.0})
+    assert pl.concat(read_history(live.settings, mended))["amount_micros"].sum() == 221_000_000
+    assert live.player("bo") is None
+
+
+@pytest.mark.parametrize("variable", ["PLAYCAST_KAFKA", "PLAYCAST_REDIS"])
+def test_a_server_that_does_not_answer_is_named(live, variable):
+    address = f"127.0.0.1:{free_port()}"
+    given = address if variable == "PLAYCAST_KAFKA" else f"redis://{address}"
+    worker = live.start(ready=False, **{variable: given})
+    assert worker.wait() == 1
+    assert address in worker.log and variable in worker.log and "Traceback" not in worker.log
