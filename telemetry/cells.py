@@ -5,13 +5,14 @@ could be read in two ways comes back infinite.
 """
 
 import math
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from playcast.telemetry.schema import BLANKS
+from playcast.telemetry.schema import BLANKS, MAX_TEXT
 
 UNREADABLE = math.nan
 AMBIGUOUS = math.inf
@@ -24,6 +25,7 @@ _TRUE = ("true", "t", "yes", "y", "won", "win", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "f", "no", "n", "lost", "loss", "lose", "falsch", "faux", "falso")
 _WORDS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
 _PLAIN_FLAGS = pl.Enum(["0", "1", "false", "true"])
+_UNTIDY = rf"[^ -~]|^ | $|^[ -~]{{{MAX_TEXT + 1}}}"
 _TWO_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _WITH_POINT = r"^[-+]?(\d*|\d{1,3}(,\d{2,3})*,\d{3})(\.\d*)?([eE][-+]?\d+)?$"
 _WITH_COMMA = r"^[-+]?(\d*|\d{1,3}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?$"
@@ -37,7 +39,7 @@ def as_text(column: pl.Series, blanks: frozenset[str] = BLANKS) -> pl.Series:
     if column.dtype == pl.Duration:
         return as_text(as_number(column, "."))
     if column.dtype == pl.Binary:
-        return column.bin.encode("hex")
+        column = _decoded(column)
     if column.dtype.is_integer():
         return column.cast(pl.String)
     text = column.cast(pl.String).str.strip_chars()
@@ -45,12 +47,36 @@ def as_text(column: pl.Series, blanks: frozenset[str] = BLANKS) -> pl.Series:
     return text.set(pl.Series(blank), None) if blank.any() else text
 
 
+def as_label(column: pl.Series, blanks: frozenset[str] = BLANKS) -> pl.Series:
+    """Text on one line, cut to `MAX_TEXT`, with one spelling for each accent and space."""
+    text = column if column.dtype == pl.String else as_text(column, blanks)
+    distinct = text.drop_nulls().unique()
+    if not (distinct.str.contains(_UNTIDY).any() or is_among(distinct, blanks).any()):
+        return text
+    spaced = distinct.str.replace_all(r"[\p{Cc}\p{Zs}]", " ").str.normalize("NFC")
+    tidy = as_text(spaced.str.strip_chars().str.head(MAX_TEXT), blanks)
+    return text.replace_strict(distinct, tidy, default=None, return_dtype=pl.String)
+
+
 def is_among(text: pl.Series, names: frozenset[str]) -> NDArray[np.bool_]:
     """As `is_in`, but a cast costs a fifth as much on the few rows of a live batch."""
     codes = text.cast(_enum(names), strict=False).to_physical()
     if codes.null_count() == len(codes):
         return np.zeros(len(codes), np.bool_)
-    return ~np.isnan(codes.cast(pl.Float32).to_numpy())
+    return np.asarray(~np.isnan(codes.cast(pl.Float32).to_numpy()))
+
+
+def coded(text: pl.Series, known: list[str]) -> tuple[list[str], NDArray[np.int32]]:
+    """The known values and then the new ones, with each row's index among them. Null is 0."""
+    codes = np.zeros(len(text), np.int32)
+    if text.null_count() == len(text):
+        return known, codes
+    present = text.is_not_null() if text.has_nulls() else None
+    text = text if present is None else text.filter(present)
+    values = list(dict.fromkeys([*known, *text.unique(maintain_order=True).to_list()]))
+    rows = slice(None) if present is None else present.arg_true().to_numpy()
+    codes[rows] = text.cast(pl.Enum(values)).to_physical().to_numpy()
+    return values, codes
 
 
 def blank(dtype: pl.DataType, height: int) -> pl.Series:
@@ -69,7 +95,8 @@ def as_number(column: pl.Series, decimal: str | None) -> pl.Series:
     if column.dtype == pl.Float32:
         column = column.cast(pl.String).cast(pl.Float64)  # 9.99, and not 9.989999771
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-        return _finite(column.cast(pl.Float64).fill_nan(None))
+        numbers = column.cast(pl.Float64)
+        return numbers if math.isfinite(numbers.sum()) else _finite(numbers.fill_nan(None))
     text = column if column.dtype == pl.String else as_text(column)
     if decimal in (None, "."):
         plain = text.cast(pl.Float64, strict=False)
@@ -95,6 +122,8 @@ def as_flag(column: pl.Series) -> pl.Series:
 
 def currency_of_symbol(amounts: pl.Series) -> pl.Series:
     """The currency that `€4.99` names. A bare `$` is shared by too many to name one."""
+    if amounts.dtype.is_numeric():
+        return blank(pl.String(), len(amounts))
     symbols = amounts.cast(pl.String).str.extract(r"(R\$|[\p{Sc}&&[^$]])")
     return symbols.replace(_SYMBOLS)
 
@@ -105,6 +134,14 @@ def decimal_marks(text: pl.Series) -> set[str]:
     bare = bare.filter(~bare.str.contains(_TWO_WAY))
     point, comma = bare.str.contains(_WITH_POINT), bare.str.contains(_WITH_COMMA)
     return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
+
+
+def _decoded(column: pl.Series) -> pl.Series:
+    """Older Parquet writers do not mark text as text. Other bytes, such as UUIDs, come as hex."""
+    with suppress(pl.exceptions.PolarsError):
+        if not (text := column.cast(pl.String)).str.contains("\0", literal=True).any():
+            return text
+    return column.bin.encode("hex")
 
 
 @cache

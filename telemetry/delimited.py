@@ -21,6 +21,7 @@ BLOCK_CHARS = 8 << 20
 _SAMPLE_CHARS = 1 << 16
 _SAMPLE_LINES = 100
 _TITLE_LINES = 20
+_MOST_COLUMNS = 2000
 _SURPLUS = "\0surplus"
 
 
@@ -88,6 +89,8 @@ def _database() -> "DuckDBPyConnection":
 
 
 def _unique(names: list[str]) -> list[str]:
+    if len(names) > _MOST_COLUMNS:
+        raise OSError(f"it has over {_MOST_COLUMNS:,} columns")
     names = [name.strip() for name in names]
     return [
         name if name and name not in names[:place] else f"{name} (column {place + 1})"

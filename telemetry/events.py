@@ -83,7 +83,9 @@ class Events:
 
     def followed_by(self, *others: "Events") -> "Events":
         """These rows and then those of the others."""
-        rows = np.concatenate([self.rows, *(other.rows for other in others)], dtype=EVENT)
+        # As plain bytes, for the same reason as in `take`.
+        packed = [events.rows.view(f"V{EVENT.itemsize}") for events in (self, *others)]
+        rows = np.concatenate(packed).view(EVENT)
         players, texts = (dict(zip(names, count())) for names in (self.players, self.texts))
         start = len(self)
         for other in others:

@@ -1,11 +1,11 @@
 """Files in, event frames out, in bounded memory and with every rejected row accounted for."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -14,16 +14,17 @@ from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.frames import SCHEMA
 from playcast.telemetry.json_reader import JsonReader
 from playcast.telemetry.mapping import Mapping
+from playcast.telemetry.nested import fold
 from playcast.telemetry.plan import Plan
 from playcast.telemetry.readers import CsvReader, FrameReader, Reader
-from playcast.telemetry.schema import REQUIRED
+from playcast.telemetry.schema import BOUNDS, REQUIRED
 from playcast.telemetry.sources import DAMAGED, Source, find_files, sources_in
 from playcast.telemetry.suggest import advice
 from playcast.telemetry.tally import Tally
+from playcast.telemetry.threads import in_threads
 
 # Parquet metadata of playcast's own archive, whose events have already been through the mapping.
 ARCHIVE_KEY = "playcast-archive"
-_MAX_THREADS = 4
 # After this many rejects, a table that is mostly rejected is not read to its end.
 _ENOUGH_REJECTS = 1_000_000
 
@@ -46,12 +47,19 @@ class Reading:
     def __iter__(self) -> Iterator[pl.DataFrame]:
         self.tally = Tally()
         unseen: dict[str, list[str]] | None = None
-        names = []
+        names, skipped = [], []
         for reader in self.readers():
+            # A sheet with no players most likely holds notes or totals.
+            if reader.is_sheet and reader.lacks(reader.plan.paths_of("player_id")):
+                skipped.append(reader)
+                continue
             yield from self._frames_of(reader)
             absent = _absent_columns(reader)
             unseen = absent if unseen is None else {f: p for f, p in unseen.items() if f in absent}
             names.append(reader.name)
+        self.tally.skipped_sheets = [reader.name for reader in skipped]
+        if skipped and not names:
+            _check_columns(max(skipped, key=lambda reader: len(reader.sample())))
         if not self.tally.events:
             where = ", ".join(names[:3]) + (" or the other files" if names[3:] else "")
             why = self.summary() if self.rejected or self.tally.left_out else "There are no rows"
@@ -64,7 +72,8 @@ class Reading:
         own = Tally()
         with _naming_damage(reader.name):
             _check_columns(reader)
-            for frame, tally in self._read(reader):
+            read = partial(Conventions(reader).read, now_ms=self._now_ms)
+            for frame, tally in in_threads(read, reader.chunks()):
                 own.add(tally)
                 self.tally.add(tally)
                 if own.rejected > max(_ENOUGH_REJECTS, 10 * own.events):
@@ -77,18 +86,6 @@ class Reading:
     def collect(self) -> pl.DataFrame:
         """Every event in one frame."""
         return pl.concat([SCHEMA.to_frame(), *self])
-
-    def _read(self, reader: Reader) -> Iterator[tuple[pl.DataFrame, Tally]]:
-        conventions = Conventions(reader)
-        threads = min(pl.thread_pool_size(), _MAX_THREADS)
-        pending: deque[Future[tuple[pl.DataFrame, Tally]]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            for chunk in reader.chunks():
-                pending.append(pool.submit(conventions.read, chunk, self._now_ms))
-                if len(pending) > threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
 
 
 def read_files(
@@ -111,11 +108,7 @@ def read_frame(
 
 def _readers(path: Path, mapping: Mapping) -> list[Reader]:
     with _naming_damage(str(path)):
-        sources = list(sources_in(path))
-        readers = [_reader_of(source, mapping) for source in sources]
-    if sources and sources[0].kind == "sheet":  # A sheet with no players holds notes or totals.
-        return [r for r in readers if not r.lacks(r.plan.paths_of("player_id"))] or readers[:1]
-    return readers
+        return [_reader_of(source, mapping) for source in sources_in(path)]
 
 
 def _reader_of(source: Source, mapping: Mapping) -> Reader:
@@ -129,7 +122,11 @@ def _reader_of(source: Source, mapping: Mapping) -> Reader:
     if ARCHIVE_KEY in pl.read_parquet_metadata(content):
         plan = Plan.of(mapping.canonical())
     table = pl.scan_parquet(content, glob=False, hive_partitioning=False)
-    return FrameReader(source.name, table, plan)
+    # Spark and its kin keep a partition's column in the folder's name, as in `type=round/`.
+    folders = (part.partition("=") for part in Path(source.name).parent.parts)
+    keys = {key: pl.lit(unquote(value)) for key, _, value in folders if key and value}
+    absent = {key: value for key, value in keys.items() if key not in table.collect_schema()}
+    return FrameReader(source.name, table.with_columns(**absent), plan)
 
 
 @contextmanager
@@ -165,8 +162,13 @@ def _absent_columns(reader: Reader) -> dict[str, list[str]]:
 def _mostly_rejected(reader: Reader, tally: Tally) -> str:
     [(reason, count)] = tally.reasons.most_common(1)
     rows = tally.rejected + tally.events + tally.left_out
-    is_unmapped = reason.removeprefix("no ") in (*REQUIRED, "amount")
-    hint = f". {advice(reader.sample(), reader.plan, reader.name)}" if is_unmapped else ""
+    hint, field = "", reason.partition(" ")[0]
+    if reason.removeprefix("no ") in (*REQUIRED, "amount"):
+        hint = f". {advice(reader.sample(), reader.plan, reader.name)}"
+    elif field == "time" and "date" in map(fold, reader.sample()):
+        hint = '. To read two columns as one, put fields.time.join = ["date", "time"] in [mapping]'
+    elif field in BOUNDS:
+        hint = f". If the column means something else, leave it out with --set {field}=null"
     return (
         f"{tally.rejected:,} of {rows:,} rows of {reader.name} were rejected, "
         f"{count:,} for this reason: {tally.describe(reason)}{hint}"

@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 from xopen import xopen
 
+from playcast.telemetry.cells import coded
 from playcast.telemetry.events import EVENT, MEASURES, MICROS, PROFILE, Events, Kind
 from playcast.telemetry.keys import event_keys, receipt_keys, receipt_rows
 from playcast.telemetry.schema import KINDS, NOT_PLAY_TYPES
@@ -34,8 +35,8 @@ _BLOCK_ROWS = 4096
 
 def to_events(frame: pl.DataFrame) -> Events:
     """The frame's events for the kernels, in the same order."""
-    players, player = _coded(frame["player_id"], [])
-    types, type_code = _coded(frame["type"], [])
+    players, player = coded(frame["player_id"], [])
+    types, type_code = coded(frame["type"], [])
     texts = ["", *(name for name in types if name not in KINDS)]
     action_of = {name: index for index, name in enumerate(texts)}
     columns: dict[str, NDArray[np.generic]] = {
@@ -50,8 +51,7 @@ def to_events(frame: pl.DataFrame) -> Events:
     }
     labels = np.zeros((len(LABELS), frame.height), np.int32)
     for index, name in enumerate(LABELS):
-        if frame[name].null_count() < frame.height:
-            texts, labels[index] = _coded(frame[name].fill_null(""), texts)
+        texts, labels[index] = coded(frame[name], texts)
     rows = pack_rows(columns | {"level_type": labels[0], "profile": labels[1:].T})
     paid = receipt_rows(rows)
     sales = frame["transaction_id"].gather(paid).to_list()
@@ -67,11 +67,6 @@ def pack_rows(columns: dict[str, NDArray[np.generic]]) -> NDArray[np.void]:
         for name, column in columns.items():
             block[name] = column[start : start + _BLOCK_ROWS]
     return rows
-
-
-def _coded(text: pl.Series, known: list[str]) -> tuple[list[str], NDArray[np.int32]]:
-    values = list(dict.fromkeys([*known, *text.unique(maintain_order=True).to_list()]))
-    return values, text.cast(pl.Enum(values)).to_physical().to_numpy().astype(np.int32)
 
 
 def _event_keys(ids: pl.Series) -> NDArray[np.uint64]:

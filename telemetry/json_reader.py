@@ -36,7 +36,7 @@ class JsonReader(Reader):
         self._source = source
 
     def chunks(self) -> Iterator[Chunk]:
-        if events := self._document_events():
+        if (events := self._document_events()) is not None:
             self.unit = "item"
             for start in range(0, len(events), NESTED_ROWS):
                 yield events[start : start + NESTED_ROWS], start + 1
@@ -68,17 +68,17 @@ class JsonReader(Reader):
         parts = [part for line in lines[:SAMPLE_ROWS] for part in parts_of(line) or [line]]
         return sample_of(value for value in map(_parsed, parts) if isinstance(value, dict))
 
-    def _document_events(self) -> list[bytes]:
-        """The events of a file that has to be parsed whole; none if it has a record a line."""
+    def _document_events(self) -> list[bytes] | None:
+        """The events of a file that has to be parsed whole; None if it has a record a line."""
         with self._source.text(self.plan.encoding) as file:
             text = file.read(JSON_CHARS)
             first, _, rest = text.strip().partition("\n")
             if rest and _parsed(_as_bytes(first)) is not None:
-                return []
+                return None
             # Otherwise this may yet be JSON Lines whose first record is damaged.
             is_document = first.strip() == "{" or first.startswith("[")
             if rest and not is_document and not first.rstrip().endswith("["):
-                return []
+                return None
             text += file.read(MAX_DOCUMENT_CHARS)
             if file.read(1):
                 raise PlaycastError(
@@ -112,4 +112,4 @@ def _listed(value: msgspec.Raw) -> list[bytes]:
     except msgspec.ValidationError:
         return [bytes(value)]
     items = found if isinstance(found, list) else max(msgspec.structs.astuple(found), key=len)
-    return list(map(bytes, items or [value]))
+    return list(map(bytes, items if items or isinstance(found, list) else [value]))

@@ -3,7 +3,6 @@
 import codecs
 import tomllib
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, Self
@@ -23,6 +22,7 @@ from pydantic import (
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.money import UNITS, UNSTATED, usual_limit
 from playcast.telemetry.schema import FIELDS
+from playcast.telemetry.sources import WORKBOOKS
 
 FORMATS = ("canonical", "ga4", "gameanalytics", "playfab")
 TARGETS = (*FIELDS, "amount_unit", "amount_usd")
@@ -60,6 +60,7 @@ def _encoding(name: str) -> str:
 
 Text = Annotated[str, BeforeValidator(_spelled)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Glob = Annotated[str, StringConstraints(pattern=r"[^./]")]
 Target = Annotated[str, AfterValidator(_target)]
 Currency = Annotated[str, StringConstraints(to_upper=True, min_length=1)]
 
@@ -126,7 +127,7 @@ class Layout(_Assignments):
     not_play: Texts = ()
     ignore: Texts = ()
     rules: tuple[Rule, ...] = ()
-    date_order: Literal["day_first", "month_first"] | None = None
+    date_order: Literal["day_first", "month_first", "year_first"] | None = None
     decimal: Literal[".", ","] | None = None
     source_timezone: Annotated[str, AfterValidator(_zone)] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
@@ -141,12 +142,13 @@ class Layout(_Assignments):
 class Table(Layout):
     """A layout for only those files, sheets or topics whose name fits `match`."""
 
-    match: Texts
+    match: Annotated[tuple[Glob, ...], BeforeValidator(_listed)]
 
     def fits(self, name: str) -> bool:
-        parts = PurePath(name.lower()).parts
-        tails = ["/".join(parts[start:]) for start in range(len(parts))]
-        return any(fnmatchcase(tail, glob.lower()) for glob in self.match for tail in tails)
+        """A pattern that fits a workbook or a zip file fits every table inside it."""
+        path = PurePath(name.lower())
+        names = [path, *(outer for outer in path.parents if outer.suffix in (*WORKBOOKS, ".zip"))]
+        return any(each.match(glob.lower()) for glob in self.match for each in names)
 
 
 class Mapping(Layout):

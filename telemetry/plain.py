@@ -18,6 +18,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 import polars as pl
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from playcast.telemetry import schema
@@ -57,7 +58,7 @@ def _field(name: str) -> tuple[str, Any, Any]:
 _Record = msgspec.defstruct("_Record", [_field(name) for name in schema.FIELDS], gc=False)
 _decode = msgspec.json.Decoder(_Record).decode
 # Takes the place of what could not be parsed, and is then refused like any record with no time.
-_UNPARSED = _Record()
+_UNPARSED = astuple(_Record())
 
 
 class Plain:
@@ -66,7 +67,7 @@ class Plain:
     def __init__(
         self, values: Sequence[bytes], received_ms: NDArray[np.int64], mapping: Mapping
     ) -> None:
-        self._cells: list[Any] = reduce(iadd, map(msgspec.structs.astuple, _parsed(values)), [])
+        self._cells = _parsed(values)
         self.accepted = np.ones(len(values), np.bool_)
         self._players, self._player = _coded(self._column("player_id"))
         self._players = self._player_ids()
@@ -200,18 +201,19 @@ class Plain:
 
 
 def _parsed(values: Sequence[bytes]) -> list[Any]:
+    """Every field of every record in one flat list, so that a column is a slice."""
     if refused := past_limits(values):
         values = list(values)
         for index in refused:
             values[index] = b""
-    records: list[Any] = []
+    cells: list[Any] = []
     remaining = iter(values)
-    while len(records) < len(values):
+    while len(cells) < len(values) * len(_UNPARSED):
         try:
-            records.extend(map(_decode, remaining))
+            reduce(iadd, map(astuple, map(_decode, remaining)), cells)
         except NOT_JSON:
-            records.append(_UNPARSED)
-    return records
+            cells += _UNPARSED
+    return cells
 
 
 def _coded(column: list[Any]) -> tuple[list[Any], NDArray[np.int32]]:
@@ -222,13 +224,13 @@ def _coded(column: list[Any]) -> tuple[list[Any], NDArray[np.int32]]:
 
 def _codes(column: list[Any], index: dict[Any, int]) -> NDArray[np.int32]:
     # Given only one key, itemgetter would return no tuple.
-    codes = itemgetter(column[0], *column)(index)
-    return np.frombuffer(struct.pack(f"{len(codes)}i", *codes), np.int32)[1:]
+    codes = itemgetter(*column)(index) if len(column) > 1 else [index[column[0]]]
+    return np.frombuffer(struct.Struct(f"{len(codes)}i").pack(*codes), np.int32)
 
 
 def _floats(column: list[Any]) -> NDArray[np.float64]:
     try:
-        return np.frombuffer(struct.pack(f"{len(column)}d", *column))
+        return np.frombuffer(struct.Struct(f"{len(column)}d").pack(*column))
     except struct.error:  # An explicit null, which numpy reads as NaN, though more slowly.
         return np.array(column, np.float64)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cache
 
 import numpy as np
@@ -11,7 +11,7 @@ from msgspec import msgpack
 from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
-from playcast.telemetry.cells import as_text, blank, filled
+from playcast.telemetry.cells import as_text, blank, coded, filled
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.mapping import Layout, Mapping, Rule, Source
 from playcast.telemetry.schema import FIELDS, REQUIRED
@@ -30,6 +30,7 @@ class Plan:
     decimal: str | None
     timezone: str | None
     encoding: str | None
+    _: KW_ONLY
     # Whether times are days since 1899, as spreadsheets store them.
     serial_days: bool = False
 
@@ -39,12 +40,12 @@ class Plan:
         rules = [rule for layout in layouts for rule in _rules_of(layout)]
         if layouts[0] is mapping:
             rules.insert(0, _same_names(rules))
+
+        def strongest(name: str) -> str | None:
+            return next(filter(None, (getattr(each, name) for each in reversed(layouts))), None)
+
         names = ("envelope", "date_order", "decimal", "source_timezone", "encoding")
-        settings = [
-            next(filter(None, (getattr(layout, name) for layout in reversed(layouts))), None)
-            for name in names
-        ]
-        plan = cls(mapping, tuple(rules), *settings)
+        plan = cls(mapping, tuple(rules), *map(strongest, names))
         plan._check_patterns()
         return plan
 
@@ -124,9 +125,7 @@ class Distinct:
     """A text column held as its distinct values, which are all that Python need look at."""
 
     def __init__(self, text: pl.Series) -> None:
-        text = text.fill_null("") if text.has_nulls() else text
-        self.values: list[str] = text.unique().to_list()
-        self.codes = text.cast(pl.Enum(self.values)).to_physical().to_numpy()
+        self.values, self.codes = coded(text, [""])
 
     def fits(self, patterns: tuple[str, ...]) -> NDArray[np.bool_]:
         match = _globs(patterns).fullmatch

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from playcast.telemetry import delimited, nested
+from playcast.telemetry.cells import as_text
 from playcast.telemetry.delimited import Rows
 from playcast.telemetry.frames import SCHEMA, public_columns
 from playcast.telemetry.plan import Plan
@@ -31,6 +32,7 @@ class Reader(ABC):
     """`chunks` is cheap and in order; `columns` and `read` may run on any thread."""
 
     unit = "line"
+    is_sheet = False
 
     def __init__(self, name: str, plan: Plan) -> None:
         self.name = name
@@ -91,9 +93,9 @@ class TableReader(Reader):
     def _without_filler(self, fault: Fault, rows: Rows) -> Fault:
         """Empty rows, and the header again where files were joined, are not rejects."""
         cells = {
-            column.name: column.cast(pl.String).str.strip_chars(" \t\ufeff").fill_null("")
+            column.name: as_text(column).str.strip_prefix("\ufeff").fill_null("")
             for column in rows.table[fault.rows]
-            if not column.dtype.is_nested() and column.dtype != pl.Binary
+            if not column.dtype.is_nested()
         }
         filler = [text.is_in(["", name]).to_numpy() for name, text in cells.items()]
         real = np.flatnonzero(~np.all(filler, axis=0)) if filler else np.arange(len(fault.rows))
@@ -113,6 +115,7 @@ class CsvReader(TableReader):
     def __init__(self, source: Source, plan: Plan) -> None:
         super().__init__(source.name, plan)
         self._source = source
+        self.is_sheet = source.kind == "sheet"
         with source.text(plan.encoding) as file:
             self.dialect = delimited.find_dialect(file, self._is_header)
 
@@ -145,7 +148,7 @@ class FrameReader(TableReader):
         self._table = table
 
     @cached_property
-    def names(self) -> list[str]:  # type: ignore[override]
+    def names(self) -> list[str]:
         return public_columns(SCHEMA.to_frame()).columns if self._is_mapped else list(self._schema)
 
     def chunks(self) -> Iterator[range]:
@@ -160,7 +163,7 @@ class FrameReader(TableReader):
         else:
             used = {found[0] for path in self.plan.paths() if (found := _locate(path, self.names))}
             table = part.select(pl.selectors.by_name(self.names if whole else used)).collect()
-        return Rows(table.rechunk(), np.arange(chunk.start, chunk.stop) + 1)
+        return Rows(table, np.arange(chunk.start, chunk.stop) + 1)
 
 
 def sample_of(records: Iterable[dict[str, Any]]) -> Sample:

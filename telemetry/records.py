@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from playcast.telemetry.nested import NOT_JSON
 from playcast.telemetry.schema import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_DEPTH, MAX_EVENT_BYTES
@@ -44,14 +45,16 @@ def past_limits(values: Sequence[bytes]) -> dict[int, str]:
     sizes = np.fromiter(map(len, values), np.int64, len(values))
     joined, suspect = b"".join(values), sizes > MAX_EVENT_BYTES
     if sizes.max(initial=0) > MAX_DEPTH:
-        # `[` and `{` differ in one bit.
-        openings = np.flatnonzero(np.frombuffer(joined, np.uint8) | 0x20 == ord("{"))
-        counts = np.searchsorted(openings, ends := sizes.cumsum())
-        suspect |= counts - np.searchsorted(openings, ends - sizes) > MAX_DEPTH
+        suspect |= sum(_counts(joined, sizes, mark) for mark in b"{[" if mark in joined) > MAX_DEPTH
     if not joined.isascii():
         suspect |= ~np.fromiter(map(bytes.isascii, values), np.bool_, len(values))
     chosen = np.flatnonzero(suspect).tolist()
     return {index: cause for index in chosen if (cause := _broken_limit(values[index]))}
+
+
+def _counts(joined: bytes, sizes: NDArray[np.int64], mark: int) -> NDArray[np.int64]:
+    places, ends = np.flatnonzero(np.frombuffer(joined, np.uint8) == mark), sizes.cumsum()
+    return np.asarray(places.searchsorted(ends) - places.searchsorted(ends - sizes))
 
 
 def _broken_limit(value: bytes) -> str | None:

@@ -11,13 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, TextIO, cast
 
+import polars as pl
 from xopen import xopen
 
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.tables import COMPRESSIONS
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_IN_FOLDERS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".zip", "")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_IN_FOLDERS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", "", *COMPRESSIONS)
 DAMAGED = (OSError, UnicodeError, zipfile.BadZipFile)
 
 
@@ -62,7 +63,9 @@ def _files_at(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if path.is_dir():
-        files = [file for file in sorted(path.rglob("*")) if _is_data(file, path)]
+        inside = filter(Path.is_file, sorted(path.rglob("*")))
+        suffixes = (*_IN_FOLDERS, *WORKBOOKS, ".zip")
+        files = [file for file in inside if _is_data(file.relative_to(path), suffixes)]
         if not files:
             raise PlaycastError(f"the folder {path} holds no CSV, JSON, Parquet or Excel files")
         return files
@@ -74,15 +77,14 @@ def _files_at(path: Path) -> list[Path]:
     return [file for match in matches for file in _files_at(Path(match))]
 
 
-def _is_data(file: Path, folder: Path) -> bool:
+def _is_data(file: Path, suffixes: tuple[str, ...]) -> bool:
     """Hidden files, Spark's `_SUCCESS` and Excel's `~$` locks are not."""
-    hidden = any(part.startswith((".", "_", "~$")) for part in file.relative_to(folder).parts)
-    known = file.suffix.lower() in (*_IN_FOLDERS, *_WORKBOOKS, *COMPRESSIONS)
-    return known and not hidden and not file.name.startswith("README") and file.is_file()
+    hidden = any(part.startswith((".", "_", "~$", "README")) for part in file.parts)
+    return file.suffix.lower() in suffixes and not hidden
 
 
 def sources_in(path: Path) -> Iterator[Source]:
-    if path.suffix.lower() in _WORKBOOKS:
+    if path.suffix.lower() in WORKBOOKS:
         yield from _sheets(path)
     elif path.suffix.lower() == ".zip":
         yield from _members(path)
@@ -121,6 +123,11 @@ def _by_content(name: str, opener: Callable[[], BinaryIO], path: Path) -> Source
     if head.startswith(b"PAR1"):
         return Source(name, "parquet", opener, path)
     start = head.decode(json.detect_encoding(head), "ignore").lstrip()
+    if "\0" in start[:16]:
+        raise PlaycastError(
+            f"{name} is not CSV, JSON or Parquet. If it is a workbook or a zip file, "
+            "end its name with .xlsx or .zip"
+        )
     is_json = {".json", ".jsonl", ".ndjson"} & set(Path(name.lower()).suffixes)
     opens_json = start.startswith("{") or "".join(start.split()).startswith("[{")
     return Source(name, "json" if is_json or opens_json else "csv", opener, path)
@@ -133,10 +140,11 @@ def _members(path: Path) -> Iterator[Source]:
 
     with zipfile.ZipFile(path) as archive:
         members = sorted(item.filename for item in archive.infolist() if not item.is_dir())
+    members = [member for member in members if _is_data(Path(member), _IN_FOLDERS)]
+    if not members:
+        raise PlaycastError(f"{path} holds no .csv, .json or .parquet files")
     for member in members:
-        hidden = any(part.startswith((".", "_")) for part in Path(member).parts)
-        if not hidden and Path(member).suffix.lower() in (*_IN_FOLDERS, *COMPRESSIONS):
-            yield _by_content(f"{path}/{member}", partial(opened, member), path)
+        yield _by_content(f"{path}/{member}", partial(opened, member), path)
 
 
 def _sheets(path: Path) -> Iterator[Source]:
@@ -146,8 +154,20 @@ def _sheets(path: Path) -> Iterator[Source]:
         book = fastexcel.read_excel(path)
         for name in book.sheet_names:
             cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
-            text = cells.write_csv(include_header=False).encode() if cells.width else b""
-            yield Source(f"{path}/{name}", "sheet", partial(io.BytesIO, text), path)
+            cells = pl.DataFrame([_showing_rounding(column) for column in cells])
+            if cells.width:
+                text = cells.write_csv(include_header=False).encode()
+                yield Source(f"{path}/{name}", "sheet", partial(io.BytesIO, text), path)
     except fastexcel.FastExcelError as error:
         cause = str(error).splitlines()[0]
         raise PlaycastError(f"cannot read {path} as a workbook: {cause}") from error
+
+
+def _showing_rounding(column: pl.Series) -> pl.Series:
+    """Long ids kept as numbers have lost digits. As 1.2E+18, they are refused and not merged."""
+    if column.dtype != pl.String:
+        return column
+    long = column.filter(column.str.contains(r"^[1-9][0-9]{16,30}$")).unique().to_list()
+    if not long or any(int(float(text)) != int(text) for text in long):
+        return column
+    return column.replace({text: f"{float(text):.16E}" for text in long})

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import PurePath
 
 import polars as pl
@@ -116,7 +117,8 @@ def suggest(sample: Sample, plan: Plan, name: str) -> Suggestion:
 
 def advice(sample: Sample, plan: Plan, name: str) -> str:
     suggestion = suggest(sample, plan, name)
-    if suggestion.is_needed or "amount" in suggestion.fields:
+    helps = suggestion.is_needed or "amount" in suggestion.fields
+    if helps and len(sample) > 1 and suggestion.flags().isprintable():
         return f"Try {suggestion.flags()}, and check the result with `playcast inspect`"
     return "Name the columns with --map FIELD=COLUMN, or give a value with --set FIELD=VALUE"
 
@@ -167,13 +169,14 @@ def _type(columns: Sample) -> str | None:
 
 
 def _player(columns: Sample) -> str | None:
-    """Ids are many, come more than once, and are not amounts."""
+    """Ids have digits without being amounts, come more than once, and are many."""
 
     def likelihood(column: str) -> tuple[bool, bool, bool, int]:
         values = columns[column]
         named = re.search("player|user", fold(column)) is not None
-        is_short_number = all(re.fullmatch(r"-?\d{1,4}([.,]\d+)?", value) for value in values)
-        return named, not is_short_number, len(set(values)) < len(values), len(set(values))
+        is_amount = all(re.fullmatch(r"-?\d{1,4}([.,]\d+)?", value) for value in values)
+        is_code = not is_amount and all(re.search(r"\d", value) for value in values[:20])
+        return named, is_code, is_code and len(set(values)) < len(values), len(set(values))
 
     return max((c for c in columns if len(set(columns[c])) > 1), key=likelihood, default=None)
 
@@ -181,7 +184,8 @@ def _player(columns: Sample) -> str | None:
 def _values(missing: list[str], fields: dict[str, str], name: str) -> dict[str, str]:
     values = {}
     if {*REQUIRED} & {*missing} - {*fields} == {"type"}:
-        named = filter(None, map(likely_type, re.findall("[a-z]+", PurePath(name).name.lower())))
+        words = [re.findall("[a-z]+", part) for part in PurePath(name.lower()).parts[:-3:-1]]
+        named = filter(None, map(likely_type, chain(*words)))
         pays = "amount" in fields or "amount" not in missing
         values["type"] = next(named, "purchase" if pays else "round")
     for unit in ("cents", "micros"):

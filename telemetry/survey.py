@@ -72,7 +72,8 @@ def with_suggestions(mapping: Mapping, tables: list[Surveyed]) -> Mapping:
 
 
 def _own_name(reader: Reader) -> str:
-    return re.sub(r"[][]", "?", PurePath(reader.name).name)
+    path = PurePath(reader.name)
+    return re.sub(r"[][]", "?", f"{path.parent.name}/{path.name}" if reader.is_sheet else path.name)
 
 
 def _surveyed(reader: Reader, match: str, count: int) -> Surveyed:

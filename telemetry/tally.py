@@ -23,6 +23,7 @@ class Tally:
 
     events: int = 0
     left_out: int = 0
+    skipped_sheets: list[str] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[Example]] = field(default_factory=dict)
 
@@ -50,4 +51,5 @@ class Tally:
         lines = [f"  {count:,} x {self.describe(reason)}" for reason, count in common]
         if others := len(self.reasons) - len(common):
             lines.append(f"  and {others} other reasons; `playcast inspect` lists them all")
+        lines += [f"  Skipped {name}: it has no player_id column" for name in self.skipped_sheets]
         return "\n".join([head, *lines])

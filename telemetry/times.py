@@ -19,7 +19,9 @@ _PACKED = ((1.98e7, 2.2e7), (1.98e11, 2.2e11), (1.98e13, 2.2e13))
 _SERIAL_DAYS = (29_221, 73_051)
 _SERIAL_1970 = 25_569
 
-_ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(\.\d{1,6})?"
+_ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(\.\d{1,9})?"
+# Polars drops what is finer than a microsecond, where the other readers round it.
+_ROUNDS_UP = r"\.\d{3}999[5-9]"
 _ZONE = (
     r"(?:Z|UTC?|GMT)?\s*(?:(?<sign>[-+])(?<zone_h>[01]?\d|2[0-3]):?(?<zone_m>[0-5]\d)?)?"
     r"(?: UTC| ?\(.*\)|\[.*\])?"
@@ -49,7 +51,7 @@ def is_packed_date(numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
 
 
 def is_serial_day(numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
-    return (numbers >= _SERIAL_DAYS[0]) & (numbers < _SERIAL_DAYS[1])
+    return np.searchsorted(_SERIAL_DAYS, numbers, "right") == 1
 
 
 def as_time(
@@ -75,8 +77,12 @@ def as_time(
 
 
 def date_orders(text: pl.Series) -> set[str]:
-    """The orders that dates such as 13/01/2025 prove."""
-    first, second = (text.str.extract(_YEAR_LAST, n).cast(pl.Int32, strict=False) for n in (1, 2))
+    """The orders that distinct dates such as 13/01/2025 prove."""
+    parts = text.str.extract_groups(_YEAR_LAST).struct.unnest().cast(pl.Int32, strict=False)
+    first, second, third = parts.drop_nulls()
+    # 25-01-06 may begin with its year, which changes less often than the day does.
+    if ((first > 12) & (third <= 31)).all() and first.n_unique() <= third.n_unique():
+        return {"year_first"} if third.n_unique() > first.n_unique() + 2 else set()
     proofs = {
         "day_first": (first > 12) & (second <= 12),
         "month_first": (second > 12) & (first <= 12),
@@ -117,7 +123,7 @@ def _from_iso(column: pl.Series, _: str | None, timezone: str | None) -> pl.Seri
     moment = text.str.strip_suffix(suffix).str.to_datetime(
         layout, time_unit="us", strict=False, cache=False
     )
-    fits = text.str.contains(_ISO + pl.escape_regex(suffix) + "$")
+    fits = text.str.contains(_ISO + pl.escape_regex(suffix) + "$") & ~text.str.contains(_ROUNDS_UP)
     instant = _instant(moment, "UTC" if suffix else None, timezone)
     return column.to_frame("x").select(pl.when(fits).then(instant)).to_series()
 
@@ -125,6 +131,7 @@ def _from_iso(column: pl.Series, _: str | None, timezone: str | None) -> pl.Seri
 def _from_any_text(column: pl.Series, date_order: str | None, timezone: str | None) -> pl.Series:
     text = (
         as_text(column)
+        .str.replace(r"^(\d{8}|\d{12}|\d{14})\.0$", "${1}")
         .str.replace(r"^(\d{8})(\d{4}|\d{6})$", "${1}T${2}")
         .str.replace(r"^(\w{3} \w{3}) +(\d+) (\d\d:.*) (\d{4})$", "${1} ${2} ${4} ${3}")
     )
@@ -169,19 +176,25 @@ def _days(dates: pl.Series, date_order: str | None) -> pl.Series:
         .str.replace(r"(\d)(?:st|nd|rd|th)\b", "${1}")
         .str.replace(rf"({'|'.join(_MONTHS)})[a-z]*", "${1}")
         .str.replace(r"^(\d{4})(\d\d)(\d\d)$", "${1}-${2}-${3}")
-        .str.replace_all(r"[-/., ]+", "-")
-        .str.replace(r"^(\w{1,3}-\w{1,3})-([89]\d)$", "${1}-19${2}")
-        .str.replace(r"^(\w{1,3}-\w{1,3})-(\d\d)$", "${1}-20${2}")
+        .str.replace_all(r"[-/., 年月日]+", "-")
+        .str.strip_suffix("-")
+    )
+    year_last = text.str.replace(r"^(\w{1,3}-\w{1,3})-([89]\d)$", "${1}-19${2}").str.replace(
+        r"^(\w{1,3}-\w{1,3})-(\d\d)$", "${1}-20${2}"
     )
 
-    def read(layout: str) -> pl.Expr:
+    def read(written: pl.Expr, layout: str) -> pl.Expr:
         shape = r"^\d{4}-" if layout.startswith("%Y") else r"-\d{4}$"
-        day = text.str.to_date(layout, strict=False).cast(pl.Int32).cast(pl.Float64)
-        return pl.when(text.str.contains(shape)).then(day)
+        day = written.str.to_date(layout, strict=False).cast(pl.Int32).cast(pl.Float64)
+        return pl.when(written.str.contains(shape)).then(day)
 
-    day_first, month_first = read("%d-%m-%Y"), read("%m-%d-%Y")
-    either = pl.when(day_first != month_first).then(AMBIGUOUS)
-    orders = {"day_first": [day_first], "month_first": [month_first]}
-    readings = orders.get(date_order or "", [either, day_first, month_first])
-    day = pl.coalesce(read("%Y-%m-%d"), read("%d-%b-%Y"), read("%b-%d-%Y"), *readings)
-    return dates.to_frame("x").select(tidy).select(day).to_series()
+    orders = {
+        "day_first": read(pl.col("last"), "%d-%m-%Y"),
+        "month_first": read(pl.col("last"), "%m-%d-%Y"),
+        "year_first": read(text.str.replace(r"^(\d\d-\d\d-\d\d)$", "20${1}"), "%Y-%m-%d"),
+    }
+    least, most = pl.min_horizontal(orders.values()), pl.max_horizontal(orders.values())
+    numeric = orders.get(date_order or "", pl.when(least != most).then(AMBIGUOUS).otherwise(least))
+    named = (read(pl.col("last"), layout) for layout in ("%d-%b-%Y", "%b-%d-%Y"))
+    day = pl.coalesce(read(text, "%Y-%m-%d"), *named, numeric)
+    return dates.to_frame("x").select(tidy).with_columns(last=year_last).select(day).to_series()

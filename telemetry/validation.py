@@ -1,7 +1,9 @@
 """The rules that decide whether a record is an event, for files and topics alike."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -10,8 +12,8 @@ from numpy.typing import NDArray
 from playcast.telemetry import schema
 from playcast.telemetry.cells import (
     as_flag,
+    as_label,
     as_number,
-    as_text,
     blank,
     currency_of_symbol,
     filled,
@@ -23,12 +25,16 @@ from playcast.telemetry.money import UNITS, to_micros
 from playcast.telemetry.plan import Convert, Distinct, Fields, Plan
 from playcast.telemetry.times import as_time, is_serial_day
 
-TWO_WAY_DATE = "time could be day-first or month-first; set date_order to day_first or month_first"
+TWO_WAY_DATE = (
+    "time could be day-first or month-first; set date_order to day_first, month_first or year_first"
+)
 TWO_WAY_NUMBER = 'a number could have a decimal mark or a thousands mark; set decimal to "." or ","'
 NO_UNIT = "the unit of amount is not known; set amount_unit to whole, cents or micros"
 SERIAL_DAY = "time is before 1980, or is a spreadsheet's serial number"
 _GARBLED = r"[\p{Cc}\ufffd]"
-_UNTIDY = rf"[^ -~]|[ -~]{{{schema.MAX_TEXT + 1}}}"
+# Clears most columns of ids in one pass.
+_ODD_IDS = [*map(pl.escape_regex, sorted(schema.PLACEHOLDERS)), schema.ROUNDED_ID]
+_ODD_ID = f"(?i)^(?:{'|'.join(_ODD_IDS)})$"
 
 Mask = NDArray[np.bool_]
 
@@ -130,17 +136,19 @@ class _Checker:
 
     def _player_ids(self) -> pl.Series:
         self._check_name("player_id", ids := self.fields.text("player_id"))
-        self.reject(_is_placeholder(ids), "player_id is a placeholder", "player_id")
-        self._refuse_rounded("player_id", ids)
+        if ids.str.contains(_ODD_ID).any():
+            self.reject(_is_placeholder(ids), "player_id is a placeholder", "player_id")
+            self._refuse_rounded("player_id", ids)
         return ids
 
-    def _optional_id(self, field: str, used: Mask | bool = True) -> pl.Series | None:
+    def _optional_id(self, field: str, used: Mask | None = None) -> pl.Series | None:
         ids = self.fields.get(field)
         if ids is None:
             return None
-        unused = _is_placeholder(ids) | np.logical_not(used)
-        ids = ids.set(pl.Series(unused), None) if unused.any() else ids
-        self._refuse_rounded(field, ids)
+        ids = ids if used is None else ids.set(pl.Series(~used), None)
+        if ids.str.contains(_ODD_ID).any():
+            ids = ids.set(pl.Series(_is_placeholder(ids)), None)
+            self._refuse_rounded(field, ids)
         return ids
 
     def _refuse_rounded(self, field: str, ids: pl.Series) -> None:
@@ -173,15 +181,15 @@ class _Checker:
         values = self.fields.get(field, as_flag if field in schema.FLAGS else self._as_number)
         if values is None:
             return None
+        low, high = schema.BOUNDS[field]
+        if field not in schema.FLAGS and _is_within(values, low, high):
+            return values
         numbers = values.to_numpy()
-        # Nulls are NaN in numpy too, so most columns are cleared by counting.
-        unread = np.isnan(numbers)
-        unread &= np.count_nonzero(unread) > values.null_count() and ~_absent(values)
+        unread = np.isnan(numbers) & ~_absent(values)
         if field in schema.FLAGS:
             neither = unread | (numbers < 0) | (numbers > 1) | ((numbers > 0) & (numbers < 1))
             self.reject(neither, f"{field} is neither true nor false", field)
             return values
-        low, high = schema.BOUNDS[field]
         self.reject(unread, f"{field} is not a number", field)
         self.reject(np.isinf(numbers), TWO_WAY_NUMBER, field)
         outside = (numbers < low) | (numbers > high)
@@ -191,11 +199,7 @@ class _Checker:
     def _label(self, field: str) -> pl.Series | None:
         # NA is how R writes a blank, and also Namibia.
         blanks = schema.BLANKS - {"NA"} if field == "country" else schema.BLANKS
-        text = self.fields.get(field, partial(as_text, blanks=blanks))
-        if text is None or not text.str.contains(_UNTIDY).any():
-            return text
-        tidy = text.str.replace_all(r"[\p{Cc}\p{Zs}]", " ").str.normalize("NFC")
-        return as_text(tidy.str.head(schema.MAX_TEXT), blanks)
+        return self.fields.get(field, partial(as_label, blanks=blanks))
 
     def _money(self, types: pl.Series) -> dict[str, pl.Series | None]:
         paid, mapping = is_among(types, frozenset(schema.MONEY_TYPES)), self.plan.mapping
@@ -247,6 +251,12 @@ class _Checker:
                 unrated & _mask(currency == code), f"no rate from {code} {advice}", "amount"
             )
         self.reject(unrated, f"no rate from this currency {advice}", "currency")
+
+
+def _is_within(values: pl.Series, low: float, high: float) -> bool:
+    """Whether every value is a number in these bounds, or absent."""
+    least, most = (cast(float, end or 0) for end in (values.min(), values.max()))
+    return low <= least and most <= high and math.isfinite(values.sum())
 
 
 def _is_placeholder(ids: pl.Series) -> Mask:

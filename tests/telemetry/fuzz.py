@@ -1,4 +1,4 @@
-"""A mutation fuzzer for the decoder. Run as `python -m tests.telemetry.fuzz SECONDS [SEED]`.
+"""A mutation fuzzer for the decoder. Run as `python -m tests.telemetry.fuzz CPU_SECONDS [SEED]`.
 
 Whatever the bytes, the decoder must not raise, must give only valid events, must account for every
 record, and must give each record the same outcome among other neighbours. The canonical hot path
@@ -38,6 +38,7 @@ TEXTS = sorted([
     "2025-01-06 10:00:00", "2025-01-06t10:00:00z", "2025-01-06T10:00:00+23:59", "1736157600",
     "2025-01-06T23:59:60Z", "2025-01-06T10:00:00.9999995Z", "2025-02-30T00:00:00Z", "01/02/2025",
     "0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59Z", "2099-01-01T00:00:00Z", "13 Jan 2025",
+    "25-01-06", "1/13/25 9:05 PM", "2025年1月6日", "Mon Jan  6 10:00:00 UTC 2025",
 ])  # fmt: skip
 NUMBERS = [
     0, -0.0, 1, -1, 0.5, 1.0, 1.234, 45663, 1e-320, 1e5, 1e5 + 0.01, 1e18, 1e19, 1e308, -1e308,
@@ -166,11 +167,13 @@ def assert_same(values, these, those):
         assert this == that, f"{value[:1000]!r} gave\n{this}\nand then\n{that}"
 
 
-def main(seconds, seed=0):
-    fuzzer = Fuzzer(seed)
-    while time.process_time() < seconds:
+def main(cpu_seconds, seed=0):
+    fuzzer, reported = Fuzzer(seed), 0
+    while reported < cpu_seconds:
         fuzzer.run_batch()
-    print(f"No fault in {seconds} CPU seconds from seed {seed}: {dict(fuzzer.counts)}")
+        if time.process_time() >= min(reported + 30, cpu_seconds):
+            reported = int(time.process_time())
+            print(f"No fault in {reported} CPU seconds: {dict(fuzzer.counts)}", flush=True)
 
 
 if __name__ == "__main__":

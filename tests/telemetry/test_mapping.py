@@ -102,6 +102,12 @@ def test_a_table_entry_applies_to_the_topic_of_its_name():
     assert decode([record()], mapping, "game").events.rows["amount_micros"] == [0]
 
 
+def test_a_pattern_fits_a_file_or_its_workbook_and_never_a_folder_by_accident():
+    [table] = Mapping(tables=[{"match": ["pay*", "orders/*"]}]).tables
+    assert all(map(table.fits, ["in/Payments.csv", "pay.xlsx/Sheet1", "in/orders/1.csv"]))
+    assert not any(map(table.fits, ["paying/installs.csv", "a.xlsx/Sheet1", ""]))
+
+
 def test_the_archive_is_not_mapped_a_second_time(tmp_path):
     events = decode_frame(RECORDS, STUDIO).frame
     public_columns(events).write_parquet(tmp_path / "1.parquet", metadata={ARCHIVE_KEY: "1"})

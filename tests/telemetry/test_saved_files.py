@@ -147,7 +147,20 @@ def test_a_file_as_people_save_it_equals_the_clean_file(read, name):
     assert_frame_equal(events, read(CLEAN)[0])
 
 
-@pytest.mark.parametrize("layout", ["%Y%m%d", "%Y-%m-%d", "%d %b %Y", "%b %d, %Y", "%d-%b-%y"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "%Y%m%d",
+        "%Y-%m-%d",
+        "%d %b %Y",
+        "%b %d, %Y",
+        "%d-%b-%y",
+        "%Y%m%d.0",
+        "%y-%m-%d",
+        "%d.%m.%y",
+        "%Y年%m月%d日",
+    ],
+)
 def test_a_date_alone_is_midnight(read, layout):
     events, _ = read(table(timed(lambda t: t.strftime(layout))))
     assert events["time_ms"].equals(read(CLEAN)[0]["time_ms"] // 86_400_000 * 86_400_000)
@@ -168,6 +181,22 @@ def test_zstd_zip_parquet_and_excel_equal_the_clean_file(read, tmp_path):
             sheet.write_row(number, 1, row)
     for name in ("a.csv.zst", "a.zip", "a.parquet", "a.xlsx"):
         assert_frame_equal(read(None, name)[0], read(CLEAN)[0])
+    assert "a.xlsx/Notes: it has no player_id" in read(None, "a.xlsx")[1].summary()
+
+
+def test_parquet_partitions_take_their_column_from_the_folder(read, tmp_path):
+    for (kind,), part in pl.DataFrame(RECORDS).group_by("type"):
+        part.drop("type").write_parquet(tmp_path / f"lake/type={kind}/0.parquet", mkdir=True)
+    assert_frame_equal(read(None, "lake")[0].sort("time_ms"), read(CLEAN)[0])
+
+
+def test_long_ids_that_a_workbook_holds_as_numbers_are_refused_and_not_merged(read, tmp_path):
+    ids = [1234567890123456789, 1234567890123456788]
+    pl.DataFrame({"player_id": ids, "time": 1_736_157_600, "type": "round"}).write_excel(
+        tmp_path / "a.xlsx"
+    )
+    with pytest.raises(PlaycastError, match="rounded as a number; export it as text"):
+        read(None, "a.xlsx")
 
 
 def test_dates_that_could_be_either_order_name_the_setting(read):
@@ -176,6 +205,13 @@ def test_dates_that_could_be_either_order_name_the_setting(read):
         read(text)
     assert read(text, date_order="day_first")[0]["time_ms"].diff()[1] == 2 * 86_400_000
     assert read(text, date_order="month_first")[0]["time_ms"].diff()[1] == 59 * 86_400_000
+
+
+def test_a_short_year_that_could_be_the_day_names_the_setting(read):
+    text = "player_id,time,type\nana,25-01-06,round\n"
+    with pytest.raises(PlaycastError, match="year_first"):
+        read(text)
+    assert read(text, date_order="year_first")[0]["time_ms"][0] == 1_736_121_600_000
 
 
 def test_a_late_row_settles_the_date_order_of_earlier_blocks(read, monkeypatch):
@@ -237,6 +273,7 @@ BROKEN = {
         "Export;;;;;;\n" + table(header=["Spieler", *HEADER[1:]], separator=";")
     ),
     r"no amount .*Try --map amount=price": table(ROWS[3:5], [*HEADER[:3], "price", *HEADER[4:]]),
+    r"score is not a number .*--set score=null": table([[*row[:4], "high"] for row in ROWS]),
     r"no events in .*events\.txt": "",
     r"no events in .* no rows": LINES[0],
     r"cannot read .* at line 4": json.dumps(RECORDS, indent=1).replace('"time"', "time", 1),
@@ -245,6 +282,8 @@ BROKEN = {
     r"cannot read .* cut short": b"\x28\xb5\x2f\xfd" + b"\xff" * 99,
     r"cannot read .*txt": b"PAR1" + b"\0" * 99,
     r"has no column for": bytes(range(1, 256)) * 9,
+    r"is not CSV, JSON or Parquet": b"ARROW1\0\0" * 9,
+    r"over 2,000 columns": "x," * 100_000,
 }
 
 
