@@ -12,7 +12,10 @@ from playcast.cli.options import AsOf, Files, Format, Map, Set
 from playcast.telemetry.errors import PlaycastError
 
 if TYPE_CHECKING:
-    from playcast.offline.report.content import Findings
+    from playcast.offline.history import History
+    from playcast.offline.report import content
+    from playcast.stream.settings import StreamSettings
+    from playcast.telemetry.mapping import Mapping
 
 Horizon = Annotated[
     int | None,
@@ -34,7 +37,7 @@ def train(
     ] = False,
     ltv_horizon: Horizon = None,
     churn_model: Annotated[
-        str, typer.Option(metavar="NAME", help="auto, boosted, forest, tree or baseline.")
+        str, typer.Option(metavar="NAME", help="auto, blend, boosted, forest, tree or baseline.")
     ] = "auto",
     ltv_model: Annotated[
         str, typer.Option(metavar="NAME", help="auto, blend, trees, ziln, mlp-smote or multiplier.")
@@ -66,7 +69,13 @@ def train(
     )
     training.require_train_extra()
     check_writable(out)
-    history = options.load_history(files or [], mapping, served or settings.timezone, as_of)
+    if served:
+        options.check_currency(mapping, served)
+    timezone = (served or settings).timezone
+    if files:
+        history = options.load_history(files, mapping, timezone, as_of)
+    else:
+        history = _topic_history(settings.stream, mapping, timezone, as_of)
     with _steps() as progress:
         trained = training.train(history, choices, progress)
     trained.save(out)
@@ -105,6 +114,18 @@ def compare(
     typer.echo(f"Wrote {out / 'report.html'}, and its tables as CSV")
 
 
+def _topic_history(
+    stream: "StreamSettings", mapping: "Mapping", timezone: str, as_of: str | None
+) -> "History":
+    from playcast.stream.history import read_history
+    from playcast.telemetry.tally import Tally
+
+    tally = Tally()
+    history = options.history_of(read_history(stream, mapping, tally=tally), timezone, as_of)
+    options.note(tally.summary())
+    return history
+
+
 @contextmanager
 def _steps() -> Iterator[Callable[[str], None]]:
     with options.progress_bars() as progress:
@@ -112,7 +133,14 @@ def _steps() -> Iterator[Callable[[str], None]]:
         yield lambda step: progress.update(task, description=step)
 
 
-def _print(findings: "Findings") -> None:
+def _print(findings: "content.Findings") -> None:
+    for headline in findings.headlines:
+        print_table(headline)
+    for verdict in findings.verdicts:
+        typer.echo(verdict)
+
+
+def print_table(figures: "content.Table") -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -120,12 +148,7 @@ def _print(findings: "Findings") -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     # In a pipe or a log, nothing is gained by folding cells to fit 80 columns.
     console.width = console.width if console.is_terminal else 200
-    for headline in findings.headlines:
-        table = Table(
-            *headline.columns, title=headline.title, title_justify="left", box=box.SIMPLE_HEAD
-        )
-        for row in headline.texts():
-            table.add_row(*row)
-        console.print(table)
-    for verdict in findings.verdicts:
-        typer.echo(verdict)
+    table = Table(*figures.columns, title=figures.title, title_justify="left", box=box.SIMPLE_HEAD)
+    for row in figures.texts():
+        table.add_row(*row)
+    console.print(table)

@@ -1,4 +1,4 @@
-"""The served churn model: trees, then a calibrated probability, percentile, tier and reasons."""
+"""The served churn model: a score, then a calibrated probability, percentile, tier and reasons."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playcast.models.folder import Stored
+from playcast.models.linear import Linear
 from playcast.models.reasons import Reasons
 from playcast.models.trees import Trees
 from playcast.players.churn_features import GENERAL_FEATURES
@@ -19,9 +20,10 @@ _IDLE_HOURS = GENERAL_FEATURES.index("idle_hours")
 
 
 class ChurnMethod(StrEnum):
-    """What `train` can fit. `AUTO` keeps the better of boosted trees and the baseline."""
+    """What `train` can fit. `AUTO` keeps the best of the blend, its trees and the baseline."""
 
     AUTO = "auto"
+    BLEND = "blend"
     BOOSTED = "boosted"
     FOREST = "forest"
     TREE = "tree"
@@ -31,6 +33,16 @@ class ChurnMethod(StrEnum):
 def is_mid_day(features: NDArray[np.float32]) -> NDArray[np.bool_]:
     """Which rows are as of the player's own latest event, and not of a day close."""
     return features[:, _IDLE_HOURS] <= 0
+
+
+def raw_scores(
+    trees: Trees, linear: Linear | None, features: NDArray[np.float32]
+) -> NDArray[np.float64]:
+    """The score before calibration."""
+    scores = trees.predict(features)
+    if linear:
+        linear.add_to(scores, features)
+    return scores
 
 
 class Curve(NamedTuple):
@@ -50,7 +62,7 @@ class ChurnModel:
     method: str
     feature_names: tuple[str, ...]
     trees: Trees
-    # From the trees' score to a probability. Mid-day scores lean to heavy players, so differ.
+    # From the raw score to a probability. Mid-day scores lean to heavy players, so differ.
     close_calibration: Curve
     mid_day_calibration: Curve
     percentiles: Curve
@@ -58,10 +70,11 @@ class ChurnModel:
     tier_starts: tuple[float, float]
     # Each feature's usual value among players who stayed: reasons say which side a row is on.
     typical: NDArray[np.float32]
+    linear: Linear | None = None
 
     def predict(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
         """Calibrated probabilities."""
-        scores = self.trees.predict(features)
+        scores = raw_scores(self.trees, self.linear, features)
         return np.where(
             is_mid_day(features), self.mid_day_calibration(scores), self.close_calibration(scores)
         )
@@ -77,6 +90,7 @@ class ChurnModel:
 
     def reasons(self, features: NDArray[np.float32]) -> list[list[str]]:
         """For each row, one to three things that raised its risk most, in plain words."""
+        # From the trees alone: a linear model gives features that move together opposing weights.
         return self._reasons.top(features, self.trees.contributions(features))
 
     @cached_property
@@ -84,6 +98,7 @@ class ChurnModel:
         return Reasons(self.feature_names, self.typical)
 
     def to_stored(self) -> Stored:
+        parts = {"trees": self.trees, "linear": self.linear}
         return Stored(
             {
                 "method": self.method,
@@ -96,7 +111,7 @@ class ChurnModel:
                 "percentiles": np.stack(self.percentiles),
                 "typical": self.typical,
             },
-            {"trees": self.trees.to_stored()},
+            {name: part.to_stored() for name, part in parts.items() if part},
         )
 
     @classmethod
@@ -110,4 +125,5 @@ class ChurnModel:
             Curve(*stored.arrays["percentiles"]),
             tuple(stored.values["tier_starts"]),
             stored.arrays["typical"],
+            Linear.from_stored(stored.parts["linear"]) if "linear" in stored.parts else None,
         )

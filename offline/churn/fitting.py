@@ -7,14 +7,14 @@ from threadpoolctl import threadpool_limits
 from playcast.models.churn import ChurnMethod, ChurnModel, Curve
 from playcast.offline.churn import calibration
 from playcast.offline.churn.calibration import evidence, fit_shift, fit_slope
-from playcast.offline.churn.learners import Learned, learn
+from playcast.offline.churn.learners import Learned, learn_linear, learn_trees
 from playcast.offline.churn.metrics import Flags, log_losses
-from playcast.offline.churn.rows import Rows
-from playcast.offline.report.content import NotEnoughData
+from playcast.offline.churn.rows import Rows, check_classes
 from playcast.players.kernel import Floats
 
-LEAST_PLAYERS = 5  # who left, and who stayed
 _VALIDATION_EVERY = 4
+# The trees always keep a say, since reasons come from them.
+_LINEAR_SHARES = (0.3, 0.5, 0.7, 0.9)
 # Churn rates wander, so the level of the predictions follows the latest weeks.
 _LEVEL_HALF_LIFE_DAYS = 30
 _REFERENCE_DAYS = 56
@@ -28,9 +28,9 @@ def fit_churn(rows: Rows, names: tuple[str, ...], method: ChurnMethod) -> ChurnM
     # OpenMP's waiting threads spin, which on a busy machine is many times slower than one thread.
     with threadpool_limits(1, "openmp"):
         trial = _best(method, rows[~held], validation)
-        learned = learn(trial.method, rows, len(trial.trees.roots))
+        learned = _refit(trial, rows)
     close, mid_day = _calibrations(learned, rows, _slopes(trial, validation))
-    reference = close(learned.trees.predict(_recent_closes(rows).features))
+    reference = close(learned.scores(_recent_closes(rows).features))
     stayers = rows.features[~rows.label & ~rows.mid_day]
     return ChurnModel(
         learned.method.value,
@@ -41,19 +41,8 @@ def fit_churn(rows: Rows, names: tuple[str, ...], method: ChurnMethod) -> ChurnM
         calibration.percentile_curve(reference),
         calibration.tier_starts(reference),
         np.median(stayers, axis=0),
+        learned.linear,
     )
-
-
-def check_classes(rows: Rows) -> None:
-    """Raise `NotEnoughData` unless some active players left and some stayed."""
-    left, stayed = (
-        len(np.unique(rows.player[rows.at_close & label])) for label in (rows.label, ~rows.label)
-    )
-    if min(left, stayed) < LEAST_PLAYERS:
-        raise NotEnoughData(
-            f"needs at least {LEAST_PLAYERS} players who left and {LEAST_PLAYERS} who came back "
-            f"within 14 days, and the log has {left:,} and {stayed:,}"
-        )
 
 
 def set_aside(rows: Rows) -> Flags:
@@ -67,15 +56,28 @@ def set_aside(rows: Rows) -> Flags:
 
 
 def _best(method: ChurnMethod, training: Rows, validation: Rows) -> Learned:
-    def loss(learned: Learned) -> float:
-        return float(
-            log_losses(validation.label, expit(learned.log_odds(validation.features))).mean()
-        )
+    def trees(kind: ChurnMethod) -> Learned:
+        return learn_trees(kind, training.features, training.label, validation)
 
-    methods = (
-        [ChurnMethod.BASELINE, ChurnMethod.BOOSTED] if method == ChurnMethod.AUTO else [method]
-    )
-    return min((learn(each, training, validation) for each in methods), key=loss)
+    # Judged at day close, where decisions are made and heavy players count no more than others.
+    closes = validation[validation.at_close]
+
+    def loss(learned: Learned) -> float:
+        return float(log_losses(closes.label, expit(learned.log_odds(closes.features))).mean())
+
+    if method not in (ChurnMethod.AUTO, ChurnMethod.BLEND):
+        return trees(method)
+    boosted = trees(ChurnMethod.BOOSTED)
+    linear = learn_linear(training.features, training.label, training.player)
+    simpler = [trees(ChurnMethod.BASELINE), boosted] if method == ChurnMethod.AUTO else []
+    return min([*simpler, *(boosted.blended(linear, share) for share in _LINEAR_SHARES)], key=loss)
+
+
+def _refit(trial: Learned, rows: Rows) -> Learned:
+    learned = learn_trees(trial.method, rows.features, rows.label, len(trial.trees.roots))
+    if not trial.linear:
+        return learned
+    return learned.blended(learn_linear(rows.features, rows.label, rows.player), trial.linear_share)
 
 
 def _slopes(trial: Learned, validation: Rows) -> list[float]:

@@ -1,4 +1,4 @@
-"""The kinds of tree model that `train` can serve."""
+"""The kinds of model that `train` can serve."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from playcast.models.churn import ChurnMethod, Curve
+from playcast.models.churn import ChurnMethod, Curve, raw_scores
+from playcast.models.linear import TERM, Linear, squashed
 from playcast.models.trees import Trees
 from playcast.offline.churn.calibration import MOST_LOG_ODDS
+from playcast.offline.churn.metrics import Flags
 from playcast.offline.churn.rows import MISSED_DAYS, Rows
 from playcast.offline.export import export_trees
 from playcast.players.kernel import Features, Floats, Ints
@@ -19,52 +23,82 @@ from playcast.players.kernel import Features, Floats, Ints
 MOST_TREES = 150
 _BOOSTED = {"max_depth": 4, "learning_rate": 0.08, "max_features": 0.3, "max_bins": 63}
 _FOREST_ROWS = 20_000  # for each tree
+_LINEAR_FREEDOM = 0.003  # scikit-learn's C
 _CURVE_POINTS = 921
 
 
 @dataclass(frozen=True)
 class Learned:
-    """Trees whose score is log-odds or, where they vote, a probability."""
+    """A score that is log-odds or, where the trees vote, a probability."""
 
     method: ChurnMethod
     trees: Trees
+    linear: Linear | None = None
+    linear_share: float = 0.0
 
     @property
     def votes(self) -> bool:
         return self.method in (ChurnMethod.FOREST, ChurnMethod.TREE)
 
+    def scores(self, features: Features) -> Floats:
+        return raw_scores(self.trees, self.linear, features)
+
     def log_odds(self, features: Features) -> Floats:
-        scores = self.trees.predict(features)
+        scores = self.scores(features)
         unbounded = logit(np.clip(scores, 0, 1)) if self.votes else scores
         return np.clip(unbounded, -MOST_LOG_ODDS, MOST_LOG_ODDS)
 
     def curve(self, slope: float, shift: float) -> Curve:
-        """From the trees' score to a probability, given a line through the log-odds."""
+        """From the score to a probability, given a line through the log-odds."""
         log_odds = np.linspace(-MOST_LOG_ODDS, MOST_LOG_ODDS, _CURVE_POINTS)
         calibrated = np.clip(slope * log_odds + shift, -MOST_LOG_ODDS, MOST_LOG_ODDS)
         return Curve(expit(log_odds) if self.votes else log_odds, expit(calibrated))
 
+    def blended(self, linear: Linear, share: float) -> "Learned":
+        """The weighted mean of these boosted trees' log-odds and the linear model's."""
+        nodes, terms = self.trees.nodes.copy(), linear.terms.copy()
+        nodes["value"] *= 1 - share
+        terms["weight"] *= share
+        trees = replace(self.trees, nodes=nodes, base=self.trees.base * (1 - share))
+        return Learned(ChurnMethod.BLEND, trees, Linear(terms, linear.base * share), share)
 
-def learn(method: ChurnMethod, rows: Rows, size: Rows | int) -> Learned:
-    """Fit `method`. Boosting takes a number of trees, or validation rows to stop early on."""
-    if method is ChurnMethod.BASELINE:
-        columns = np.array([MISSED_DAYS])
-    else:
-        varies = (rows.features != rows.features[0]).any(axis=0)
-        columns = np.union1d(np.flatnonzero(varies), [MISSED_DAYS])
-    estimator = estimator_for(method, len(rows))
-    options = {}
+
+def learn_trees(method: ChurnMethod, features: Features, label: Flags, size: Rows | int) -> Learned:
+    """Boosting takes a number of trees, or validation rows to stop early on."""
+    columns = np.array([MISSED_DAYS]) if method is ChurnMethod.BASELINE else _varying(features)
+    estimator, options = _estimator(method, len(label)), {}
     if isinstance(estimator, HistGradientBoostingClassifier):
         if isinstance(size, Rows):
             estimator.set_params(early_stopping=True)
             options = {"X_val": size.features[:, columns], "y_val": size.label}
         else:
             estimator.set_params(max_iter=size)
-    estimator.fit(rows.features[:, columns], rows.label, **options)
-    return Learned(method, _widened(export_trees(estimator), columns, rows.features.shape[1]))
+    trees = export_trees(estimator.fit(features[:, columns], label, **options))
+    trees.nodes["feature"] = columns[trees.nodes["feature"]]
+    return Learned(method, replace(trees, width=features.shape[1]))
 
 
-def estimator_for(method: ChurnMethod, rows: int) -> Any:
+def learn_linear(features: Features, label: Flags, player: Ints) -> Linear:
+    """Logistic regression. Where players who stay are few, it ranks better than trees."""
+    terms = np.zeros(len(columns := _varying(features)), TERM)
+    terms["feature"] = columns
+    terms["low"], terms["high"] = features.min(axis=0)[columns], features.max(axis=0)[columns]
+    scaler = StandardScaler(copy=False)
+    inputs = scaler.fit_transform(squashed(terms, np.ascontiguousarray(features)))
+    # A line bends nowhere, so the many rows of a few heavy players would set it for everybody.
+    _, owner, rows_of_player = np.unique(player, return_inverse=True, return_counts=True)
+    weight = rows_of_player[owner] ** -0.5
+    fitted = LogisticRegression(C=_LINEAR_FREEDOM, solver="newton-cholesky")
+    fitted.fit(inputs, label, weight / weight.mean())
+    terms["weight"] = fitted.coef_[0] / scaler.scale_
+    return Linear(terms, float(fitted.intercept_[0] - terms["weight"] @ scaler.mean_))
+
+
+def _varying(features: Features) -> Ints:
+    return np.union1d(np.flatnonzero((features != features[0]).any(axis=0)), [MISSED_DAYS])
+
+
+def _estimator(method: ChurnMethod, rows: int) -> Any:
     # A player has a dozen rows or more, so a leaf needs many rows to hold several players.
     leaf = int(np.clip(rows // 200, 10, 500))
     common = {"min_samples_leaf": leaf, "random_state": 0}
@@ -83,9 +117,3 @@ def estimator_for(method: ChurnMethod, rows: int) -> Any:
             )
         case _:
             return HistGradientBoostingClassifier(**_BOOSTED, **boosting, **common)
-
-
-def _widened(trees: Trees, columns: Ints, width: int) -> Trees:
-    """Trees fitted on some columns, made to read whole rows."""
-    trees.nodes["feature"] = columns[trees.nodes["feature"]]
-    return replace(trees, width=width)

@@ -22,6 +22,7 @@ from playcast.players.calendar import format_day
 from playcast.players.kernel import Floats
 
 METHOD_NAMES = {
+    ChurnMethod.BLEND: "Blend of trees and logistic regression",
     ChurnMethod.BOOSTED: "Boosted trees",
     ChurnMethod.FOREST: "Random forest",
     ChurnMethod.TREE: "Decision tree",

@@ -19,10 +19,13 @@ from playcast.players.settings import FeatureSettings
 from playcast.telemetry.events import Events
 
 MISSED_DAYS = GENERAL_FEATURES.index("missed_days")
+LEAST_PLAYERS = 5  # who left, and who stayed
 
-# However long the log, at most this many rows are held. Each shard draws its share.
-CLOSE_ROWS = 200_000
-MID_DAY_ROWS = 60_000
+# One player's days are much alike, so past a few of each, more rows cost time and teach nothing.
+_CLOSES_PER_PLAYER = 4
+# However long the log, the most bounds memory. Each shard draws its share.
+_LEAST_CLOSES, MOST_CLOSES = 40_000, 200_000
+_MID_DAY_PER_CLOSE_ROW = 0.35
 # Only `score` tables hold players past their lapse, so a few rows will do.
 _LAPSED_PER_CLOSE_ROW = 0.08
 # However small the game, a week without one event is a hole in the log.
@@ -117,14 +120,38 @@ def enough_days(history: History) -> Ints:
     return days
 
 
+def check_classes(rows: Rows) -> None:
+    """Raise `NotEnoughData` unless some active players left and some stayed."""
+    left, stayed = (
+        len(np.unique(rows.player[rows.at_close & label])) for label in (rows.label, ~rows.label)
+    )
+    if min(left, stayed) < LEAST_PLAYERS:
+        raise NotEnoughData(
+            f"needs at least {LEAST_PLAYERS} players who left and {LEAST_PLAYERS} who came back "
+            f"within 14 days, and the log has {left:,} and {stayed:,}"
+        )
+
+
 def draw_rows(history: History, settings: FeatureSettings, days: Ints) -> Rows:
     """A seeded sample of the scores that would have been served on these labelled days."""
 
-    def draw(events: Events) -> Rows:
-        share = len(events.players) / history.player_count
-        return _draw_shard(events, settings, history.calendar, days, share)
+    closes = min(max(_CLOSES_PER_PLAYER * history.player_count, _LEAST_CLOSES), MOST_CLOSES)
 
-    return _join(history.map(draw))
+    def draw(events: Events) -> Rows:
+        count = math.ceil(closes * len(events.players) / history.player_count)
+        return _draw_shard(events, settings, history.calendar, days, count)
+
+    return join_shards(history.map(draw))
+
+
+def rows_at(
+    events: Events, settings: FeatureSettings, calendar: Calendar, player: Ints, as_of_ms: Ints
+) -> Rows:
+    """One shard's players at these moments, which must fall on labelled days."""
+    day, activity = calendar.day_of(as_of_ms), activity_of(events, calendar)
+    before, after = activity.before(player, day), activity.after(player, day)
+    features = churn_rows(events, settings, calendar, player, as_of_ms)
+    return Rows(features, player, day, before, after, after == 0)
 
 
 def activity_of(events: Events, calendar: Calendar) -> Daily:
@@ -153,17 +180,16 @@ def draw_closes(
 
 
 def _draw_shard(
-    events: Events, settings: FeatureSettings, calendar: Calendar, days: Ints, share: float
+    events: Events, settings: FeatureSettings, calendar: Calendar, days: Ints, closes: int
 ) -> Rows:
-    active = draw_closes(events, calendar, days, math.ceil(CLOSE_ROWS * share))
+    active = draw_closes(events, calendar, days, closes)
     lapsed = draw_closes(events, calendar, days, int(len(active[0]) * _LAPSED_PER_CLOSE_ROW), True)
-    acting, time_ms = _draw_events(events, calendar, days, math.ceil(MID_DAY_ROWS * share))
+    acting, time_ms = _draw_events(
+        events, calendar, days, math.ceil(closes * _MID_DAY_PER_CLOSE_ROW)
+    )
     player = np.concatenate([active[0], lapsed[0], acting])
     as_of_ms = np.concatenate([calendar.close_ms(active[1]), calendar.close_ms(lapsed[1]), time_ms])
-    day, activity = calendar.day_of(as_of_ms), activity_of(events, calendar)
-    before, after = activity.before(player, day), activity.after(player, day)
-    features = churn_rows(events, settings, calendar, player, as_of_ms)
-    return Rows(features, player, day, before, after, after == 0)
+    return rows_at(events, settings, calendar, player, as_of_ms)
 
 
 def _draw_events(events: Events, calendar: Calendar, days: Ints, count: int) -> tuple[Ints, Ints]:
@@ -182,7 +208,7 @@ def _sample(size: int, count: int) -> Ints:
     return np.sort(np.random.default_rng(size).choice(size, min(size, count), replace=False))
 
 
-def _join(parts: Sequence[Rows]) -> Rows:
+def join_shards(parts: Sequence[Rows]) -> Rows:
     """One set of rows, in which players of different shards have different numbers."""
     parts = [replace(rows, player=rows.player * len(parts) + n) for n, rows in enumerate(parts)]
     columns = ([getattr(rows, field.name) for rows in parts] for field in fields(Rows))

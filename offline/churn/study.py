@@ -18,7 +18,7 @@ from playcast.offline.churn.actions import candidates, count_matrix, one_row_eac
 from playcast.offline.churn.classifiers import FOREST, LARGE_TREE
 from playcast.offline.churn.datasets import SERVED, SLIDING, Dataset, Period
 from playcast.offline.churn.labelers import search_trend
-from playcast.offline.churn.learners import estimator_for
+from playcast.offline.churn.learners import learn_linear, learn_trees
 from playcast.offline.churn.metrics import Flags, auc
 from playcast.offline.churn.reduction import Reduction, reduce_actions
 from playcast.offline.export import export_trees
@@ -28,8 +28,10 @@ from playcast.players.settings import FeatureSettings
 
 FOLDS = 10
 SAMPLED_PLAYERS = 7_000  # as many as the paper had
-PLAYCAST = "playcast's features and boosted trees"
+PLAYCAST = "playcast's features and blend"
 _LEAST_A_CLASS = 5
+# Fixed here, as the paper's settings are; `train` chooses both on validation.
+_BLEND_TREES, _BLEND_LINEAR_SHARE = 100, 0.5
 _MOST_LATER_ROWS = 5_000
 _IMPORTANCE_ROWS = 300  # in each fold
 
@@ -98,10 +100,11 @@ def _experiment(
     counts = count_matrix(development.actions, len(development.fold), names)
     work = partial(_fold, labeler, development, later, names, counts)
     numbers, folds = np.unique(development.fold).tolist(), []
+    # The folds keep the cores busy. OpenMP holds a limit for each thread, BLAS one for all.
     with (
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         threadpool_limits(1),
-        ThreadPoolExecutor(os.cpu_count()) as threads,
+        ThreadPoolExecutor(os.cpu_count(), initializer=threadpool_limits, initargs=(1,)) as threads,
     ):
         for done, fold in enumerate(threads.map(work, numbers), 1):
             progress(f"Churn study: {labeler.lower()}, fold {done} of {len(numbers)}")
@@ -126,23 +129,24 @@ def _fold(
     fold = Fold(testing, reduction, [names[column] for column in reduction.selected])
     features = _with_actions(data, fold.actions)
     future = _with_actions(later, fold.actions)[later_rows(later)] if later else features[:0]
+    if labeler == SERVED:
+        blend = _blend(features[training], label[training], data.labels.player[training])
+        fold.scores[PLAYCAST], fold.later_scores[PLAYCAST] = blend(features[testing]), blend(future)
+        return fold
     columns = [*data.names, *(f"action:{action}" for action in fold.actions)]
-    for name, estimator in _estimators(labeler, len(training)).items():
-        # OpenMP's limit is kept for each thread.
-        with threadpool_limits(1, "openmp"):
-            fitted = classifiers.fit(name, estimator, features[training], label[training])
-            fold.scores[name] = classifiers.score(fitted, features[testing])
-            fold.later_scores[name] = classifiers.score(fitted, future)
+    for name, estimator in classifiers.classifiers(labeler, len(training)).items():
+        fitted = classifiers.fit(name, estimator, features[training], label[training])
+        fold.scores[name] = classifiers.score(fitted, features[testing])
+        fold.later_scores[name] = classifiers.score(fitted, future)
         if labeler == SLIDING and name in (FOREST, LARGE_TREE):
             weights = _importance(name, fitted, features[testing], label[testing])
             fold.importance[name] = dict(zip(columns, weights.tolist(), strict=True))
     return fold
 
 
-def _estimators(labeler: str, rows: int) -> dict[str, Any]:
-    if labeler == SERVED:
-        return {PLAYCAST: estimator_for(ChurnMethod.BOOSTED, rows)}
-    return classifiers.classifiers(labeler, rows)
+def _blend(features: Features, label: Flags, player: Ints) -> Callable[[Features], Floats]:
+    trees = learn_trees(ChurnMethod.BOOSTED, features, label, _BLEND_TREES)
+    return trees.blended(learn_linear(features, label, player), _BLEND_LINEAR_SHARE).scores
 
 
 def _with_actions(data: Dataset, actions: list[str]) -> Features:

@@ -7,9 +7,9 @@ import numpy as np
 
 from playcast.models.churn import ChurnMethod, ChurnModel
 from playcast.offline.churn.evaluation import figures
-from playcast.offline.churn.fitting import check_classes, fit_churn, set_aside
+from playcast.offline.churn.fitting import fit_churn, set_aside
 from playcast.offline.churn.report import Trial, churn_findings
-from playcast.offline.churn.rows import Rows, TimeSplit, draw_rows, enough_days
+from playcast.offline.churn.rows import Rows, TimeSplit, check_classes, draw_rows, enough_days
 from playcast.offline.history import History
 from playcast.offline.report.content import NotEnoughData, Trained
 from playcast.players.calendar import format_day
