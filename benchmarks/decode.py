@@ -1,5 +1,6 @@
 """Events per CPU second from bytes, for each format. Run as `python -m benchmarks.decode`."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -40,9 +41,9 @@ def live(name: str, mapping: Mapping, values: list[bytes], bad: int = 0) -> None
             decoder.decode(values[start : start + size], now_ms[:size])
 
     rate = 3 * BATCH / cpu_s(partial(run, BATCH, 3))
-    small_ms = cpu_s(partial(run, 100, 20)) / 20 * 1000
+    one_ms, hundred_ms = (cpu_s(partial(run, size, 20)) / 20 * 1000 for size in (1, 100))
     size = statistics.mean(map(len, values))
-    print(f"| {name} | {size:,.0f} | {rate:,.0f} | {small_ms:.2f} |", flush=True)
+    print(f"| {name} | {size:,.0f} | {rate:,.0f} | {one_ms:.2f} | {hundred_ms:.2f} |", flush=True)
 
 
 def files(game: pl.DataFrame) -> None:
@@ -58,14 +59,20 @@ def files(game: pl.DataFrame) -> None:
 def main() -> None:
     game = pl.concat(simulate(players=8000, days=60, seed=0))
     recent = game.tail(100_000)
-    print("Simulated events.\n")
-    print("| Live format | Bytes | Events per CPU second | CPU ms for 100 |\n|---|---|---|---|")
+    print("Simulated events, unless a row says otherwise.\n")
+    print("| Live format | Bytes | Events per CPU second | CPU ms for 1 | CPU ms for 100 |")
+    print("|---|---|---|---|---|")
     values = encode(recent)
     live("canonical", Mapping(), values)
     values[::1000] = [b'{"player_id":"null","time":0,"type":"round"}'] * 100
     live("canonical, 1 in 1,000 rejected", Mapping(), values, bad=BATCH // 1000)
     for name, vendor in VENDORS.items():
         live(name, vendor.mapping, vendor.encode(vendor.carried(game).tail(3 * BATCH)))
+    if folder := os.environ.get("PLAYCAST_DATA"):
+        rows = Path(folder, "ga4_floodit.ndjson").read_bytes().splitlines()
+        live(
+            "ga4, Flood-It!'s real rows", Mapping(format="ga4"), rows * (3 * BATCH // len(rows) + 1)
+        )
     files(game)
 
 
