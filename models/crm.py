@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
-from playcast.models.churn import LOW
 from playcast.models.decisions import Rules
 from playcast.models.ltv import FINAL_DAY
 from playcast.models.model import Model
@@ -83,12 +82,11 @@ def _next_stage(
 ) -> Ints:
     stage, since = close.status["crm_stage"], close.status["crm_day"]
     silent = close.facts["missed_days"] >= WINDOW_DAYS
-    risky = ~silent & (close.percentile >= rules.at_risk_percentile)
-    if model.churn:
-        # Where few players leave, a high rank can still be a negligible risk.
-        risky &= model.churn.tier(close.probability) > LOW
+    medium, high = model.churn.tier_starts if model.churn else (0, 1)
+    risky = ~silent & (close.probability >= (rules.at_risk_probability or high))
     falls = (stage == RECOVERED) & risky & (close.day - since >= rules.cooldown_days)
-    safe = (close.facts["last_day"] > since) & (close.percentile < rules.recovered_percentile)
+    safe = close.probability < (rules.recovered_probability or medium)
+    safe &= close.facts["last_day"] > since
     return np.select(
         [
             close.lapsed_now,

@@ -10,16 +10,14 @@ from xxhash import xxh3_64_intdigest
 
 
 class Rules(BaseModel):
-    """The `[rules]` section of playcast.toml.
-
-    Thresholds are ranks among the model's reference players rather than probabilities or
-    amounts, so that one default suits a game where 90% churn and one where 30% do.
-    """
+    """The `[rules]` section of playcast.toml."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    at_risk_percentile: float = Field(default=70, gt=0, le=100)
-    recovered_percentile: float = Field(default=50, gt=0, le=100)
+    # By default, where the model's high tier begins and its low one ends. Those follow the
+    # game's own churn, so they suit one where 90% leave and one where 30% do.
+    at_risk_probability: float | None = Field(default=None, gt=0, le=1)
+    recovered_probability: float | None = Field(default=None, gt=0, le=1)
     cooldown_days: int = Field(default=7, ge=0, le=365)
     high_value_share: float = Field(default=0.05, ge=0, le=1)
     holdout_share: float = Field(default=0.1, ge=0, le=1)
@@ -28,11 +26,13 @@ class Rules(BaseModel):
 
     @model_validator(mode="after")
     def _leave_a_gap(self) -> Self:
-        if self.recovered_percentile >= self.at_risk_percentile:
+        recovered, at_risk = self.recovered_probability, self.at_risk_probability
+        if (recovered is None) != (at_risk is None):
+            raise ValueError("set both at_risk_probability and recovered_probability, or neither")
+        if recovered and at_risk and recovered >= at_risk:
             raise ValueError(
-                f"recovered_percentile ({self.recovered_percentile:g}) must be below "
-                f"at_risk_percentile ({self.at_risk_percentile:g}), or a player at the "
-                "threshold would be messaged again and again"
+                f"recovered_probability ({recovered:g}) must be below at_risk_probability "
+                f"({at_risk:g}), or a player at the threshold would be messaged again and again"
             )
         return self
 

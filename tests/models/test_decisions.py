@@ -10,10 +10,11 @@ from pydantic import ValidationError
 
 from playcast.cli.options import load_history
 from playcast.models import ad_exclusion
-from playcast.models.churn import ChurnModel, Curve
+from playcast.models.churn import ChurnModel
 from playcast.models.decisions import Rules
 from playcast.models.model import Model
 from playcast.models.pipeline import Pipeline
+from playcast.offline.churn.calibration import tier_starts
 from playcast.offline.run import Run, emitted
 from playcast.players.calendar import parse_day
 from playcast.telemetry.mapping import Mapping
@@ -39,8 +40,8 @@ def exclusions(live, player="ana"):
     ]
 
 
-def play_at_risks(model, risks, reference=(0.0, 1.0), **rules):
-    """Ana plays daily with these risks, in a game whose risks are spread over `reference`."""
+def play_at_risks(model, risks, churn_rate=0.4, **rules):
+    """Ana plays daily with these risks, in a game where that share leave."""
     today = [0.0]
 
     class Scripted(ChurnModel):
@@ -50,8 +51,7 @@ def play_at_risks(model, risks, reference=(0.0, 1.0), **rules):
     fields = {
         field.name: getattr(model.churn, field.name) for field in dataclasses.fields(Scripted)
     }
-    fields["percentiles"] = Curve(np.array(reference), np.array([0.0, 100.0]))
-    fields["tier_starts"] = (min(np.mean(reference), 0.5), reference[1])
+    fields["tier_starts"] = tier_starts(1.0 * (np.arange(100) < 100 * churn_rate))
     live = Live(Model(model.settings, Scripted(**fields)))
     live.pipeline.rules = Rules(**rules)
     for day, today[0] in enumerate(risks):
@@ -69,11 +69,15 @@ def test_wild_swings_are_held_back_by_the_cooldown(model):
     assert told(live) == [(0, "at_risk"), (1, "recovered"), (8, "at_risk"), (9, "recovered")]
 
 
-@pytest.mark.parametrize(
-    ("reference", "usual", "risky"), [((0.8, 1.0), 0.9, 0.97), ((0.0, 0.6), 0.3, 0.5)]
-)
-def test_the_same_defaults_suit_high_and_low_churn(model, reference, usual, risky):
-    live = play_at_risks(model, [usual, usual, risky], reference)
+def test_a_studio_may_set_its_own_thresholds(model):
+    thresholds = {"at_risk_probability": 0.3, "recovered_probability": 0.1}
+    live = play_at_risks(model, [0.35, 0.2, 0.05], **thresholds)
+    assert told(live) == [(0, "at_risk"), (2, "recovered")]
+
+
+@pytest.mark.parametrize(("usual", "risky"), [(0.9, 0.97), (0.3, 0.7)])
+def test_the_same_defaults_suit_high_and_low_churn(model, usual, risky):
+    live = play_at_risks(model, [usual, usual, risky], churn_rate=usual)
     assert told(live) == [(2, "at_risk")]
     [decision] = live.emitted("crm")
     assert decision["churn_probability"] == risky
@@ -135,7 +139,7 @@ def test_the_holdout_is_a_tenth_and_keeps_its_players_as_it_grows():
 
 def test_thresholds_without_a_gap_are_refused():
     with pytest.raises(ValidationError, match="must be below"):
-        Rules(at_risk_percentile=50)
+        Rules(at_risk_probability=0.5, recovered_probability=0.5)
 
 
 def test_a_payer_is_excluded_at_once_and_for_thirty_days_even_after_lapsing():
