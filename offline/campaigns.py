@@ -72,7 +72,7 @@ def campaigns(
         cost = pl.when(pl.col("cost") > 0).then("cost")
         columns += [pl.col("cost").round(2)]
         columns += [(pl.col(name) / cost).round(4).alias(f"roas_{name}") for name in _REVENUES]
-    return table.select("by", *names, "installs", "payers", *columns)
+    return table.select("by", pl.col(*names).replace("", "(none)"), "installs", "payers", *columns)
 
 
 def _grouped(

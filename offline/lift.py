@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import msgspec
@@ -71,16 +72,22 @@ def lift(
             f"log, which ends on {format_day(history.last_day)}; give more events or fewer --days"
         )
     players = pl.concat(history.map(lambda events: _outcomes(history, events, complete, days)))
-    held_out = int(players["holdout"].sum())
-    if min(held_out, players.height - held_out) < _FEWEST_PLAYERS:
+    if not _comparable(players):
+        held_out = int(players["holdout"].sum())
         raise PlaycastError(
             f"{players.height:,} of the {complete.height:,} players with a decision are in the "
             f"log, and {held_out:,} of those are held out, which leaves nothing to compare; check "
             "that the files belong together, and holdout_share under [rules]"
         )
     by_transition = sorted(players.partition_by("transition", as_dict=True).items())
-    groups = [("all", players), *((name, group) for (name,), group in by_transition)]
-    return pl.DataFrame([row for name, group in groups for row in _compared(name, group)])
+    groups = {name: group for (name,), group in by_transition if _comparable(group)}
+    # Bonferroni's correction: among this many rows, one would often show an effect by chance.
+    rows = [row for name in groups for row in _compared(name, groups[name], 2 * len(groups))]
+    return pl.DataFrame([*_compared("all", players, 1), *rows])
+
+
+def _comparable(players: pl.DataFrame) -> bool:
+    return _FEWEST_PLAYERS <= int(players["holdout"].sum()) <= players.height - _FEWEST_PLAYERS
 
 
 def _first_decisions(
@@ -109,16 +116,15 @@ def _outcomes(history: History, events: Events, first: pl.DataFrame, days: int) 
     ).drop_nulls("day")
 
 
-def _compared(transition: str, players: pl.DataFrame) -> Iterator[dict[str, Any]]:
+def _compared(transition: str, players: pl.DataFrame, together: int) -> Iterator[dict[str, Any]]:
     messaged, holdout = players.filter(~pl.col("holdout")), players.filter("holdout")
-    if min(messaged.height, holdout.height) < _FEWEST_PLAYERS:
-        return
+    z = NormalDist().inv_cdf(1 - 0.025 / together)
     for measure, column, difference in (
         ("return_rate", "returned", rate_difference),
         ("spend", "spend", mean_difference),
     ):
         first, second = messaged[column].to_numpy(), holdout[column].to_numpy()
-        estimate, low, high = difference(first, second)
+        estimate, low, high = difference(first, second, z)
         figures = {"messaged": first.mean(), "holdout": second.mean(), "lift": estimate}
         yield {
             "transition": transition,

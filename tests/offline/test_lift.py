@@ -3,8 +3,9 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
-from playcast.models.decisions import Rules
+from playcast.models.decisions import Rules, lots
 from playcast.models.model import Model
 from playcast.models.pipeline import Pipeline
 from playcast.offline.history import History
@@ -31,9 +32,18 @@ def overall(table):
     return {row["measure"]: row for row in table.filter(transition="all").to_dicts()}
 
 
-def test_no_effect_is_found_where_no_message_was_sent(frames, decisions):
-    found = overall(lift(History.load(frames), decisions, 14, NO_DAY))
-    assert [row["effect"] for row in found.values()] == ["none found"] * 2
+def test_an_effect_is_rarely_found_where_no_message_was_sent(frames, decisions):
+    """95% intervals are wrong one time in twenty, so the holdout is drawn many times."""
+    history, tables = History.load(frames), []
+    for trial in range(30):
+        held_out = (lots([each.player_id for each in decisions], str(trial)) < 0.1).tolist()
+        drawn = [
+            replace(each, holdout=is_out) for each, is_out in zip(decisions, held_out, strict=True)
+        ]
+        tables.append(lift(history, drawn, 14, NO_DAY))
+    found = pl.concat(tables).filter(pl.col("effect") != "none found")
+    assert found.filter(transition="all").height <= 6  # of 60
+    assert found.filter(pl.col("transition") != "all").height <= 4
 
 
 def test_a_planted_effect_is_found(frames, decisions):
@@ -49,8 +59,9 @@ def test_a_planted_effect_is_found(frames, decisions):
     before = overall(lift(History.load(frames), decisions, 14, NO_DAY))
     found = overall(lift(History.load([*frames, frame_of(won_back)]), decisions, 14, NO_DAY))
     returns = 0.15 * (1 - before["return_rate"]["messaged"])
-    assert 0 < found["return_rate"]["low"] < returns < found["return_rate"]["high"]
-    assert 0 < found["spend"]["low"] < 0.15 * 20 < found["spend"]["high"]
+    for measure, planted in {"return_rate": returns, "spend": 0.15 * 20}.items():
+        assert found[measure]["effect"] == "gain"
+        assert found[measure]["lift"] - before[measure]["lift"] == pytest.approx(planted, rel=0.2)
 
 
 def crm(player, day, holdout, transition="at_risk"):
