@@ -168,6 +168,6 @@ def services(settings: "Settings", context: "Context", scorer: "Scorer") -> list
     routes = [r for each in (monitor, operations) for r in each.routes(settings, context, scorer)]
     return [
         ExclusionConsumer(context),
-        *delivery_consumers(context, settings.delivery),
+        *delivery_consumers(context, settings.delivery, lambda: scorer.patience_ms == 0),
         HttpService(settings.http, context, scorer.lookup, routes),
     ]

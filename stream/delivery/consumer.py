@@ -54,9 +54,12 @@ class DeliveryConsumer(BatchConsumer):
         name: str,
         connect: Callable[[aiohttp.ClientSession], Destination],
         timeout_s: float,
+        is_busy: Callable[[], bool],
     ) -> None:
-        super().__init__(context.settings, name, [context.settings.topic("crm")])
-        self._context, self._name = context, name
+        topics = [context.settings.topic("crm")]
+        # A close writes many small lots. Letting them gather for half a second saves fetches.
+        super().__init__(context.settings, name, topics, fetch_min_bytes=1 << 20)
+        self._context, self._name, self._is_busy = context, name, is_busy
         self._connect, self._timeout_s = connect, timeout_s
         self._waiting: dict[TopicPartition, dict[int, Parcel]] = {}
 
@@ -65,7 +68,12 @@ class DeliveryConsumer(BatchConsumer):
         session = aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
         await self.add_async_context(session)
         destination = self._connect(session)
-        self._courier = Courier(destination, self._record_failure, is_forgotten=self._is_forgotten)
+        self._courier = Courier(
+            destination,
+            self._record_failure,
+            is_forgotten=self._is_forgotten,
+            is_busy=self._is_busy,
+        )
         self.add_future(self._courier.run())
         await super().on_start()
 
@@ -150,8 +158,10 @@ class DeliveryConsumer(BatchConsumer):
                 await asyncio.sleep(RETRY_S)
 
 
-def delivery_consumers(context: Context, settings: DeliverySettings) -> Sequence[DeliveryConsumer]:
-    """One for each destination that is set."""
+def delivery_consumers(
+    context: Context, settings: DeliverySettings, is_busy: Callable[[], bool] = lambda: False
+) -> Sequence[DeliveryConsumer]:
+    """One for each destination that is set. They slow down while the scorer `is_busy`."""
     destinations: dict[str, Callable[[aiohttp.ClientSession], Destination]] = {}
     if settings.webhook_url and settings.webhook_secret:
         destinations[Webhook.name] = partial(
@@ -167,6 +177,6 @@ def delivery_consumers(context: Context, settings: DeliverySettings) -> Sequence
             batch_objects=settings.braze_batch_objects,
         )
     return [
-        DeliveryConsumer(context, name, connect, settings.timeout_s)
+        DeliveryConsumer(context, name, connect, settings.timeout_s, is_busy)
         for name, connect in destinations.items()
     ]

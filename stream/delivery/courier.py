@@ -27,6 +27,8 @@ PARALLEL_REQUESTS = 16
 MAX_LONE_FAILURES = 20
 REMEMBERED_IDS = 50_000
 HANDOVER_S = 2
+# Between a sender's requests while scoring needs the CPU.
+BUSY_PAUSE_S = 0.25
 
 DELIVERIES = Counter(
     "playcast_deliveries", "CRM decisions by what became of them", ["destination", "outcome"]
@@ -66,6 +68,7 @@ class Courier:
         give_up: Callable[[Decision, str], Awaitable[None]],
         backoff: Backoff = Backoff(),
         is_forgotten: Callable[[str], bool] = lambda player_id: False,
+        is_busy: Callable[[], bool] = lambda: False,
     ) -> None:
         """`give_up` must return only once the decision and the reason are stored for good."""
         self.backlog = 0
@@ -73,6 +76,7 @@ class Courier:
         self._give_up = give_up
         self._backoff = backoff
         self._is_forgotten = is_forgotten
+        self._is_busy = is_busy
         self._requests = 0
         self._lanes: dict[str, deque[Parcel]] = {}
         # A player with parcels is here, in a request, or on a timer: never two at once.
@@ -114,6 +118,8 @@ class Courier:
                 self._requests += 1
                 await self._send(parcels)
                 self._requests -= 1
+                if self._is_busy():
+                    await asyncio.sleep(BUSY_PAUSE_S)
 
     async def _still_due(self, parcel: Parcel) -> bool:
         decision = parcel.decision

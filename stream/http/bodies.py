@@ -1,6 +1,6 @@
 """The bodies of HTTP requests and answers."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
@@ -20,10 +20,8 @@ def _without_envelope(name: str, output: type[PlayerOutput]) -> type[BaseModel]:
     return create_model(name, __doc__=output.__doc__, **fields)
 
 
-if TYPE_CHECKING:
-    Churn = Ltv = BaseModel
-else:
-    Churn, Ltv = _without_envelope("Churn", ChurnScore), _without_envelope("Ltv", LtvScore)
+Churn: Any = _without_envelope("Churn", ChurnScore)
+Ltv: Any = _without_envelope("Ltv", LtvScore)
 
 
 class Player(BaseModel):
