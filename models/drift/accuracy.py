@@ -50,7 +50,7 @@ class ChurnOutcome(NamedTuple):
         chance = self.predicted / np.maximum(self.players, 1)
         spread = (float(self.predicted @ (1 - chance)) + 1) / total
         error = math.sqrt(spread / total)
-        tolerance = ODDS_TOLERANCE * spread + _FORGIVEN_ERRORS * error
+        tolerance = ODDS_TOLERANCE * spread + error
         yield Comparison(_CHURN, actual - expected, error, tolerance, expected, actual)
         rarer = total * min(actual, 1 - actual, expected, 1 - expected)
         if rarer >= _LEAST_OF_EACH:

@@ -1,12 +1,16 @@
 """What to expect of a data signal today, from its own recent normal days."""
 
 import math
+from collections.abc import Iterable
+from functools import lru_cache
+from operator import mul, truediv
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from playcast.models.drift.signal import SETTLE_DAYS, Alarm, Comparison, Topic
+from playcast.players.kernel import Floats
 
 BASELINE_DAYS = 28
 MIN_DAYS = 14
@@ -88,32 +92,55 @@ class Baseline(Struct):
 
 
 def _pooled(points: list[Point]) -> Forecast:
-    total = sum(point.size for point in points)
-    mean = sum(point.size * point.value for point in points) / total
-    shown = sum(point.size * point.shown for point in points) / total
-    between = sum(point.size * (point.value - mean) ** 2 for point in points)
-    spread = (sum(point.size * point.spread for point in points) + between) / total
+    _, values, spreads, sizes, shown = zip(*points, strict=True)
+    total = sum(sizes)
+    mean = _dot(sizes, values) / total
+    between = max(0.0, _dot(sizes, map(mul, values, values)) - total * mean**2)
+    spread = (_dot(sizes, spreads) + between) / total
     excess = max(0.0, between - (len(points) - 1) * spread) / total
-    return Forecast(mean, shown, spread, excess * (1 + 1 / len(points)) + spread / total)
+    variance = excess * (1 + 1 / len(points)) + spread / total
+    return Forecast(mean, _dot(sizes, shown) / total, spread, variance)
 
 
 def _weekly(points: list[Point], today: Point) -> Forecast:
     """A level for each weekday plus a trend, which may go on or may have just ended."""
-    day, value, spread, size, shown = np.array(points).T
-    days = np.append(day, today.day)
-    design = np.column_stack([np.eye(7)[days.astype(int) % 7] - 1 / 7, np.ones(len(days))])
-    design = np.column_stack([design, (days - day.mean()) / BASELINE_DAYS])
+    days, values, spreads, sizes, shown = zip(*points, strict=True)
+    fit = _weekly_fit(tuple(day - today.day for day in days))
+    residuals = fit.residuals @ values
+    scatter = float(residuals @ residuals) / (len(points) - 8)
+    sampling = sum(map(truediv, spreads, sizes)) / len(points)
+    low, high = sorted((fit.forecasts @ values).tolist())
+    return Forecast(
+        min(max(today.value, low), high),
+        max(0.0, sum((fit.forecasts @ shown).tolist()) / 2),
+        sum(spreads) / len(points),
+        max(0.0, scatter - sampling) + fit.leverage * max(scatter, sampling),
+    )
+
+
+class _WeeklyFit(NamedTuple):
+    """Least squares as matrices that multiply the values, and so depend on their days alone."""
+
+    residuals: Floats
+    forecasts: Floats  # if the trend goes on, and if it ended last week
+    leverage: float
+
+
+@lru_cache(maxsize=128)
+def _weekly_fit(days_from_today: tuple[int, ...]) -> _WeeklyFit:
+    days = np.array([*days_from_today, 0])
+    trend = (days - days[:-1].mean()) / BASELINE_DAYS
+    design = np.column_stack([np.eye(7)[days % 7] - 1 / 7, np.ones(len(days)), trend])
     past, now = design[:-1], design[-1]
     # The small ridge lets a weekday that has no normal day yet be an average one.
     inverse = np.linalg.inv(past.T @ past + 0.01 * np.diag([1.0] * 7 + [0.0, 1.0]))
-    fit = inverse @ past.T @ np.column_stack([value, shown])
-    residuals = value - past @ fit[:, 0]
-    scatter = residuals @ residuals / (len(points) - 8)
-    sampling = float(np.mean(spread / size))
-    trending = now @ fit
-    ended = trending - fit[-1] * (today.day - day[-7:].mean()) / BASELINE_DAYS
-    ended[0] += residuals[-7:].mean()
-    expected = float(np.clip(today.value, *sorted((trending[0], ended[0]))))
-    variance = max(0.0, scatter - sampling) + now @ inverse @ now * max(scatter, sampling)
-    usual_shown = max(0.0, float(trending[1] + ended[1]) / 2)
-    return Forecast(expected, usual_shown, float(spread.mean()), float(variance))
+    coefficients = inverse @ past.T
+    residuals = np.eye(len(past)) - past @ coefficients
+    trending = now @ coefficients
+    last_week = coefficients[-1] * (trend[-8:-1].mean() - trend[-1]) + residuals[-7:].mean(axis=0)
+    forecasts = np.array([trending, trending + last_week])
+    return _WeeklyFit(residuals, forecasts, float(now @ inverse @ now))
+
+
+def _dot(weights: Iterable[float], values: Iterable[float]) -> float:
+    return float(sum(map(mul, weights, values)))

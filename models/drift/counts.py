@@ -99,7 +99,6 @@ def _count_play(today: Ints, measures: Ints) -> None:
 @inner
 def _count_cohorts(day: int, fact: np.void, counts: np.void) -> None:
     age = day - fact["first_day"] + 1
-    counts["new"] += age == 1
     if fact["install_day"] and age == FINAL_DAY:
         counts["ltv_observed"] += _fixed(fact["week_spend_micros"] / MICROS)
     spend = min((fact["spend_micros"] - fact["week_spend_micros"]) / MICROS, _MOST_SPEND)

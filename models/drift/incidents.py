@@ -74,13 +74,29 @@ class Incident(Struct):
         more = f"; and {len(self.changes) - len(named)} more" if self.changes != named else ""
         return f"Since {format_day(self.changes[0].since_day)}, {words}{more}."
 
+    @property
+    def families(self) -> set[Family]:
+        return {change.family for change in self.changes}
+
+    @property
+    def is_passing_fault(self) -> bool:
+        """It began in the data, and none of that has become the normal level."""
+        return self.changes[0].family.layer == "data" and not self.lasting
+
+    def is_over(self, raised: set[str]) -> bool:
+        """Features remember a fault for weeks after it is mended, which keeps no incident open."""
+        return not any(
+            change.signal in raised
+            for change in self.changes
+            if change.family is not Family.MODEL_INPUTS or not self.is_passing_fault
+        )
+
     def explains(self, change: Change, day: int) -> bool:
         """Whether this later change is most likely another sign of the same incident."""
-        families = {each.family for each in self.changes}
         if change.family is Family.MODEL_INPUTS:
             return True
         if change.family is Family.LTV_ACCURACY:
-            return Family.AMOUNTS in families
+            return Family.AMOUNTS in self.families
         recent = day - self.raised_day <= _FOLLOW_DAYS or change.family is Family.CHURN_ACCURACY
         return recent and any(
             each.family is change.family and _field(each) == _field(change) for each in self.changes

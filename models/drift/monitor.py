@@ -13,18 +13,19 @@ from playcast.models.drift.baseline import BASELINE_DAYS, Baseline
 from playcast.models.drift.counts import UNIT
 from playcast.models.drift.data import event_count, read_data
 from playcast.models.drift.incidents import Change, Incident
-from playcast.models.drift.inputs import Week
+from playcast.models.drift.inputs import WEEK_DAYS, Week
 from playcast.models.drift.signal import SETTLE_DAYS, Alarm, Comparison, Family
 from playcast.models.drift.summary import AtRisk, Summary
 from playcast.models.model import Model
 from playcast.models.outputs import iso_seconds
-from playcast.players.calendar import NO_DAY, Calendar
+from playcast.players.calendar import NO_DAY, WINDOW_DAYS, Calendar
 from playcast.telemetry.errors import PlaycastError
 
 VERSION = 1
 SHOWN_DAYS = 120
 _KEPT_INCIDENTS = 50
 _FAMILIES = list(Family)
+_ECHOING = {Family.AMOUNTS, Family.EVENT_MIX, Family.MODEL_INPUTS}
 
 
 class DayFigures(Struct):
@@ -44,6 +45,7 @@ class Monitor(Struct):
 
     version: int = VERSION
     day: int = NO_DAY
+    echo_through_day: int = NO_DAY
     baselines: dict[str, Baseline] = {}
     alarms: dict[str, Alarm] = {}
     audience: Audience = field(default_factory=Audience)
@@ -94,11 +96,11 @@ class Monitor(Struct):
         self.day, self.at_risk = summary.day, summary.at_risk
         outcome = self.churn.update(summary, calendar.is_outage(self.day))
         self._note_figures(summary, outcome)
-        changes = [*self._judge_data(summary)]
+        changes, inputs = [*self._judge_data(summary)], [*self.week.compare(summary, model)]
         for comparison in (
             *(outcome.comparisons() if outcome else ()),
             *self.ltv.update(summary, SHOWN_DAYS),
-            *self.week.compare(summary, model),
+            *(inputs if self.day > self.echo_through_day else ()),
         ):
             changes += self._judge(comparison)
         self._drop_unread()
@@ -153,16 +155,23 @@ class Monitor(Struct):
 
     def _clear(self) -> list[Incident]:
         raised = {name for name, alarm in self.alarms.items() if alarm.raised}
-        over = [
-            incident
-            for incident in self.open_incidents
-            if raised.isdisjoint(change.signal for change in incident.changes)
-        ]
+        over = [incident for incident in self.open_incidents if incident.is_over(raised)]
         for incident in over:
             incident.cleared_day = self.day
+            if incident.is_passing_fault:
+                self._await_echo(incident)
         old = self.incidents[:-_KEPT_INCIDENTS]
         self.incidents[: len(old)] = [each for each in old if each.cleared_day is None]
         return over
+
+    def _await_echo(self, incident: Incident) -> None:
+        """Judge features and scores afresh once a mended fault has left their window."""
+        still_open = any(Family.MODEL_INPUTS in each.families for each in self.open_incidents)
+        if incident.families & _ECHOING and not still_open:
+            self.echo_through_day = self.day + WINDOW_DAYS + WEEK_DAYS
+            for change in incident.changes:
+                if change.family is Family.MODEL_INPUTS:
+                    self.alarms.pop(change.signal, None)
 
     def _note_figures(self, summary: Summary, outcome: ChurnOutcome | None) -> None:
         counts = summary.counts

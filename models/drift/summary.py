@@ -103,10 +103,10 @@ def summarize(close: DayClose, model: Model, rows: Ints | None = None) -> Summar
     """The summary of these rows of a close, by default all."""
     rows = np.arange(len(close.player)) if rows is None else rows
     day, facts, reference = int(close.day), close.facts, reference_of(model)
-    codes = close.today[rows, COUNTRY]
+    codes, new = close.today[rows, COUNTRY], _new_players(close, model, rows)
     summary = Summary(
         day,
-        audience=_audience(close, rows),
+        audience=_audience(close, new),
         countries=Counter(codes[codes > 0].tolist()),
         at_risk=_at_risk(close, rows),
     )
@@ -114,6 +114,7 @@ def summarize(close: DayClose, model: Model, rows: Ints | None = None) -> Summar
     count_players(
         day, rows, facts, close.today, close.scored, close.probability, close.served_before, counts
     )
+    summary.counts["new"] = len(new)
     _count_values(close, model, rows, summary.counts)
     summary.shifts[model.name] = count_shifts(
         day, rows, facts, close.features, close.probability, reference.table, reference.players
@@ -142,8 +143,14 @@ def _count_values(close: DayClose, model: Model, rows: Ints, counts: np.void) ->
     counts["ltv_future"], counts["ltv_early"], counts["ltv_rank"] = sums
 
 
-def _audience(close: DayClose, rows: Ints) -> Counter[str]:
-    profiles = close.profiles(rows[close.facts["first_day"][rows] == close.day])
+def _new_players(close: DayClose, model: Model, rows: Ints) -> Ints:
+    """Where installs are marked, a new face without one is a veteran."""
+    arrival = "install_day" if model.settings.marks_installs else "first_day"
+    return rows[close.facts[arrival][rows] == close.day]
+
+
+def _audience(close: DayClose, new: Ints) -> Counter[str]:
+    profiles = close.profiles(new)
     return Counter([prefix + profile[at] for prefix, at in _AUDIENCE for profile in profiles])
 
 
