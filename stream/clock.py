@@ -39,7 +39,7 @@ class Clock:
     ) -> None:
         """`probe` asks about offsets and partitions, where a fetch would hold the question up."""
         self._context, self._shards, self._feeds, self._probe = context, shards, feeds, probe
-        self.ready_day = max((each.progress.closed_day for each in shards.values()), default=NO_DAY)
+        self.ready_day = min((each.progress.closed_day for each in shards.values()), default=NO_DAY)
         # Days up to this one were brought on by a replay, a backfill or a rebuild.
         self.replayed_day = NO_DAY
         self.traffic: dict[int, int] = {}

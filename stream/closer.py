@@ -24,7 +24,9 @@ class Closer:
         self._day = NO_DAY
         # Where the scan stands in each shard that has yet to finish `_day`.
         self._cursors: dict[int, int] = {}
-        self._nobody_due = False
+        # The last pass found nobody due, so up to this day only days with play need a pass.
+        self._quiet_until = NO_DAY
+        self._inherited_day = max((s.progress.closed_day for s in shards.values()), default=NO_DAY)
 
     @property
     def is_due(self) -> bool:
@@ -47,19 +49,15 @@ class Closer:
         return [n for n, shard in self._shards.items() if shard.progress.closed_day < day]
 
     def _begin_day(self) -> bool:
-        """False if only outages, and days before anybody played, are left."""
+        """False if the days that are left need no pass: outages, or days with nobody to score."""
         clock = self._clock
         closed_day = min(shard.progress.closed_day for shard in self._shards.values())
         after_day = max(closed_day, min(clock.traffic) - 1)
         days = clock.calendar.days_to_close(after_day, clock.ready_day)
-        if self._nobody_due:
-            # Everybody has lapsed, so nothing can happen until somebody plays.
-            days = [day for day in days if day in clock.traffic]
+        days = [day for day in days if day > self._quiet_until or day in clock.traffic]
         if days:
-            # Only a whole pass shows that nobody is due: an interrupted one has closed some.
-            self._nobody_due = self._day != NO_DAY and len(self._behind(days[0])) == len(
-                self._shards
-            )
+            # A pass that another claim began may find nobody due because it closed them all.
+            self._quiet_until = clock.ready_day if closed_day > self._inherited_day else NO_DAY
             self._day, self._cursors = days[0], dict.fromkeys(self._behind(days[0]), 0)
         return bool(days)
 
@@ -93,7 +91,8 @@ class Closer:
         assert step.closed
         work.add_outputs(step, keys, np.full(len(keys), self._day <= clock.replayed_day))
         work.counts["closed_players"] += len(step.closed.player)
-        self._nobody_due &= not len(step.closed.player)
+        if len(step.closed.player):
+            self._quiet_until = NO_DAY
         stop = 0
         for number, players in found.items():
             start, stop = stop, stop + len(players)

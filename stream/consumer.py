@@ -17,6 +17,7 @@ from faust import Service
 from playcast.stream.connections import REDIS_ERRORS, KafkaUnreachable, new_consumer, started
 from playcast.stream.settings import StreamSettings
 from playcast.stream.topics import Batch
+from playcast.telemetry.errors import PlaycastError
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class BatchConsumer(Service):
         self, settings: StreamSettings, group: str, topics: Sequence[str], **options: Any
     ) -> None:
         super().__init__()
+        self.logger.addFilter(_is_unexplained)
         self.settings = settings
         self.group = settings.group(group)
         self.topics = list(topics)
@@ -180,6 +182,11 @@ class BatchConsumer(Service):
             self.consumer.pause(partition)
             # Any position keeps aiokafka from looking for a committed one before `claim` seeks.
             self.consumer.seek(partition, 0)
+
+
+def _is_unexplained(record: logging.LogRecord) -> bool:
+    """Faust logs a traceback for whatever stops a service. Our own errors need none."""
+    return not (record.exc_info and isinstance(record.exc_info[1], PlaycastError))
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]

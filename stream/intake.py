@@ -1,15 +1,17 @@
 """Read what the source partitions have ready, move their clocks, and forward what is not theirs."""
 
+import time
 from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from playcast.players.calendar import NO_DAY, Calendar
 from playcast.players.kernel import Ints
 from playcast.stream.context import Context
-from playcast.stream.feed import Feed
-from playcast.stream.origins import Origin, day_end_ms
+from playcast.stream.feed import Feed, Slice
+from playcast.stream.origins import Origin, ended_day
 from playcast.stream.partitioner import partition_of
 from playcast.stream.publisher import REPLAYED, Messages
 from playcast.stream.reader import Arrivals, Reader
@@ -32,11 +34,9 @@ class Intake:
         """The next events that these feeds' own shards fold. All else goes into `work`."""
         slices = [feed.peek(BATCH_RECORDS // len(feeds) + 1) for feed in feeds]
         arrivals = self._reader.read(slices, self._context.forgotten)
-        records = arrivals.records
-        clocks_ms = np.minimum(
-            arrivals.events.rows["time_ms"], records.received_ms[arrivals.record]
-        )
-        starts = np.searchsorted(records.slice[arrivals.record], np.arange(len(feeds) + 1)).tolist()
+        records, record = arrivals.records, arrivals.record
+        clocks_ms = np.minimum(arrivals.events.rows["time_ms"], records.received_ms[record])
+        starts = np.searchsorted(records.slice[record], np.arange(len(feeds) + 1)).tolist()
         spans = [slice(*span) for span in pairwise(starts)]
         oldest_ms = int(records.received_ms.min())
         for feed in feeds:
@@ -44,23 +44,28 @@ class Intake:
         if self._start_clocks(feeds, [clocks_ms[span] for span in spans]):
             return None
         self._reject(work, feeds, arrivals)
-        replayed = records.replayed[arrivals.record]
+        replayed = records.replayed[record]
         for feed, taken, span in zip(feeds, slices, spans, strict=True):
-            day, is_replayed = NO_DAY, False
-            if span.stop > span.start:
-                latest = span.start + clocks_ms[span].argmax()
-                day, is_replayed = self._calendar.due_day(int(clocks_ms[latest])), replayed[latest]
-                self.clock_ms = max(self.clock_ms, int(clocks_ms[latest]))
-            if taken.origins[-1] == Origin.DAY_END:
-                marker = taken.records[-1]
-                end_ms = min(day_end_ms(marker), int(records.received_ms.max()) + MAX_AHEAD_MS)
-                day = max(day, self._calendar.day_of(end_ms))
-                is_replayed = REPLAYED[0] in marker.headers or marker.offset < taken.rebuilt_before
-            if is_replayed:
-                feed.shard.progress.replayed_day = max(feed.shard.progress.replayed_day, day)
-            feed.consume(taken, day)
+            self._consume(feed, taken, clocks_ms[span], replayed[span])
         work.counts["records"] += len(records.all)
         return self._route(work, feeds, arrivals, Flagged(arrivals.events, replayed))
+
+    def _consume(
+        self, feed: Feed, taken: Slice, clocks_ms: Ints, replayed: NDArray[np.bool_]
+    ) -> None:
+        """Move the feed past its slice, and its clock to the latest of that slice's events."""
+        day, is_replayed = NO_DAY, False
+        if len(clocks_ms):
+            latest = clocks_ms.argmax()
+            day, is_replayed = self._calendar.due_day(int(clocks_ms[latest])), replayed[latest]
+            self.clock_ms = max(self.clock_ms, int(clocks_ms[latest]))
+        if taken.origins[-1] == Origin.DAY_END:
+            marker, latest_ms = taken.records[-1], time.time_ns() // 1_000_000 + MAX_AHEAD_MS
+            day = max(day, ended_day(marker, self._calendar, latest_ms))
+            is_replayed = REPLAYED[0] in marker.headers or marker.offset < taken.rebuilt_before
+        if is_replayed:
+            feed.shard.progress.replayed_day = max(feed.shard.progress.replayed_day, day)
+        feed.consume(taken, day)
 
     def _start_clocks(self, feeds: Sequence[Feed], clocks_ms: list[Ints]) -> bool:
         """A new game's first events wait until all partitions agree on which day is open."""

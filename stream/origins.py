@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
+from playcast.players.calendar import Calendar
 from playcast.stream.publisher import CANONICAL, REPLAYED, Headers
 from playcast.stream.topics import Record
 
@@ -36,10 +37,17 @@ def origins_of(records: Sequence[Record]) -> bytes:
     return bytes([_BY_HEADER.get(each[0][0], 0) if each else 0 for each in headers])
 
 
-def day_end_headers(time_ms: int, others: Headers) -> Headers:
-    """For a marker which says that the partition has all events of the day around this moment."""
-    return [(_DAY_END_HEADER, time_ms.to_bytes(8)), *others]
+def day_end_headers(time_ms: int, others: Headers, is_last: bool = False) -> Headers:
+    """For a marker which says that the partition has all events up to and at this moment.
+
+    A log's last marker also ends the day around that moment. Markers carry times and not days
+    because only the worker's model knows the time zone.
+    """
+    return [(_DAY_END_HEADER, time_ms.to_bytes(8) + bytes([is_last])), *others]
 
 
-def day_end_ms(marker: Record) -> int:
-    return int.from_bytes((marker.headers[0][1] or b"")[:8])
+def ended_day(marker: Record, calendar: Calendar, latest_ms: int) -> int:
+    """The last day that a marker ends, were its time no later than `latest_ms`."""
+    value = marker.headers[0][1] or b""
+    time_ms = min(int.from_bytes(value[:8]), latest_ms)
+    return calendar.day_of(time_ms) if value[8:] == b"\x01" else calendar.day_of(time_ms + 1) - 1

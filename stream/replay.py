@@ -83,8 +83,8 @@ async def replay(
             day, last_ms = piece.day, piece.last_ms
             on_sent(len(piece.keys))
         if last_day is not None:
-            # The last event's own time names its day in any time zone that the model may have.
-            await sender.end_day(last_ms if day == last_day else calendar.close_ms(last_day))
+            ended_ms = last_ms if day == last_day else calendar.close_ms(last_day)
+            await sender.end_day(ended_ms, is_last=day == last_day)
     return total
 
 
@@ -101,8 +101,8 @@ class _Sender:
         entry = {f"{SENT}/{piece.name}": {"events": stop}}
         await self._publisher.publish(control_messages(self._settings, entry))
 
-    async def end_day(self, time_ms: int) -> None:
-        headers = day_end_headers(time_ms, self._headers)
+    async def end_day(self, time_ms: int, is_last: bool = False) -> None:
+        headers = day_end_headers(time_ms, self._headers, is_last)
         partitions = range(await self._publisher.partition_count(self._topic))
         markers = [Messages(self._topic, [b""], [_DAY_END], headers, n) for n in partitions]
         await self._publisher.publish(*markers)

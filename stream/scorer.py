@@ -41,7 +41,7 @@ _FETCH_BYTES = 4 * 1024 * 1024
 
 
 class Scorer(BatchConsumer):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, source_partitions: int) -> None:
         settings, shards = context.settings, context.store.shards
         self._routed = settings.topic("routed")
         super().__init__(
@@ -49,7 +49,7 @@ class Scorer(BatchConsumer):
             "scorer",
             [*settings.source_topics, self._routed],
             partition_assignment_strategy=[ShardAssignor(shards)],
-            max_partition_fetch_bytes=_FETCH_BYTES // shards,
+            max_partition_fetch_bytes=_FETCH_BYTES // source_partitions,
             # A partition that is resumed joins the next fetch only.
             fetch_max_wait_ms=100,
         )

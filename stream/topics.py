@@ -1,18 +1,20 @@
 """Create our topics, and read any topic to its end."""
 
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, Protocol
 
 import kafka.errors
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, RequestTimedOutError
 from kafka import KafkaAdminClient
 
 from playcast.stream.connections import kafka_options, kafka_unreachable, new_consumer, started
 from playcast.stream.settings import MAX_SHARDS, StreamSettings
 from playcast.telemetry.errors import PlaycastError
 
+_SILENCE_S = 60
 _COMPACTED = {"cleanup.policy": "compact"}
 _CONFIGS: dict[str, dict[str, str]] = {
     "events": {},
@@ -124,6 +126,7 @@ async def read_ranges(
             consumer.assign(list(left))
             for partition, offsets in left.items():
                 consumer.seek(partition, offsets.start)
+            heard_at = time.monotonic()
             while left:
                 batch = await consumer.getmany(timeout_ms=50)
                 for partition, offsets in list(left.items()):
@@ -133,5 +136,10 @@ async def read_ranges(
                     if await consumer.position(partition) >= offsets.stop:
                         consumer.pause(partition)
                         del left[partition]
+                if batch:
+                    heard_at = time.monotonic()
+                elif time.monotonic() - heard_at > _SILENCE_S:
+                    # aiokafka would wait for a dead broker for ever.
+                    raise RequestTimedOutError(f"nothing came for {_SILENCE_S} s")
     except KafkaError as error:
         raise kafka_unreachable(settings, error) from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import signal
 from collections.abc import Callable, Iterable
 
@@ -34,7 +35,7 @@ class _OnlyOurServices(BootStrategy):
 
 class _App(faust.App):
     BootStrategy = _OnlyOurServices
-    mundane_level = "debug"
+    logger = logging.getLogger("faust")
 
     async def on_first_start(self) -> None:
         """Faust would make a folder for its tables here, and we have none."""
@@ -49,11 +50,11 @@ async def run_worker(
     """
     shards = create_topics(settings)
     partition_of([b"compiled before the first heartbeat is due"], shards)
-    await offset_ranges(settings, settings.source_topics)  # names a topic that is missing
+    source_partitions = len(await offset_ranges(settings, settings.source_topics))
     pipeline = await pipeline_in_service(settings, pipeline)
     async with open_redis(settings) as redis, open_publisher(settings) as publisher:
         context = Context(settings, Store(redis, settings, shards), publisher, pipeline, mapping)
-        scorer = Scorer(context)
+        scorer = Scorer(context, source_partitions)
         app = _App(settings.namespace, web_enabled=False)
         app.add_dependency(scorer)
         for service in services(context, scorer):

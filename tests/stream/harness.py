@@ -185,15 +185,13 @@ class Deployment:
             Messages(topic or self.settings.topic("events"), keys, values, None, partition)
         )
 
-    def send_days(self, days, keyed=True):
+    def send_days(self, days, keyed=True, key=None):
         """Send event frames, each once the broker has the one before. See `Oracle.days`."""
         topic = self.settings.topic("events")
-        keys = "player_id" if keyed else "time_ms"
+        key = pl.col("player_id" if keyed else "time_ms") if key is None else key
+        key = key.cast(pl.String).cast(pl.Binary)
         self.publish(
-            *(
-                Messages(topic, [str(key).encode() for key in day[keys]], encode(day))
-                for day in days
-            )
+            *(Messages(topic, day.select(key).to_series().to_list(), encode(day)) for day in days)
         )
 
     def end_day(self, day, timezone="UTC"):

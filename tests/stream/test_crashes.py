@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.stream import faulty_worker
+from tests.stream.harness import Deployment
 
 
 def send_all(game, oracle):
@@ -70,6 +71,25 @@ def test_sigterm_finishes_the_batch_so_that_nothing_is_repeated(live, small_orac
     assert live.closed_day < small_oracle.last_day
     live.start()
     assert live.assert_equals(small_oracle) == 0
+
+
+def test_workers_started_together_create_the_topics_and_a_spare_one_takes_over(
+    services, game_model, small_oracle, tmp_path
+):
+    live = Deployment(services | {"PLAYCAST_SHARDS": 1}, game_model, tmp_path)
+    workers = [live.start(ready=False) for _ in range(2)]
+    try:
+        live.wait(lambda: all(each.claims for each in workers), "both workers to be ready")
+        live.shards, days = 1, list(small_oracle.days())
+        live.send_days(days[:12])
+        live.drain()
+        owner = max(workers, key=lambda each: "shards [0]" in each.log.rpartition("scoring")[2])
+        assert owner.stop() == 0
+        live.send_days(days[12:])
+        live.end_day(small_oracle.last_day)
+        live.assert_equals(small_oracle)
+    finally:
+        live.__exit__()
 
 
 @pytest.mark.soak

@@ -4,6 +4,7 @@ import json
 import shutil
 import time
 from dataclasses import replace
+from datetime import date
 
 import polars as pl
 import pytest
@@ -102,18 +103,18 @@ def test_days_hold_across_an_outage_a_clock_change_and_any_machine_zone(live, sm
     oracle = Oracle([events], live.model)
 
     live.start(TZ="Pacific/Kiritimati")
-    live.send_days(oracle.days())
-    live.end_day(oracle.last_day, "Europe/Berlin")
+    # `replay` is not told the model's zone.
+    write_events(events, tmp_path / "log.parquet")
+    live.run("replay", tmp_path / "log.parquet")
     live.assert_equals(oracle)
     closes = {each["as_of"] for each in live.outputs("churn", trigger="day_close")}
     assert {"2024-03-30T22:59:59Z", "2024-03-31T21:59:59Z", "2024-04-05T21:59:59Z"} <= closes
-    decided = {each["as_of"] for kind in KINDS for each in live.outputs(kind)}
-    assert "2024-04-04T21:59:59Z" not in decided - {e["as_of"] for e in live.outputs("ltv")}
-    eve, after = (
-        {e["player_id"] for e in live.outputs("churn", trigger="lapsed", as_of=as_of)}
-        for as_of in ("2024-04-03T21:59:59Z", "2024-04-05T21:59:59Z")
-    )
-    assert eve.isdisjoint(after)
+    for kind in ("churn", "crm", "ad_exclusion"):
+        assert not live.outputs(kind, as_of="2024-04-04T21:59:59Z")
+    absent = events.filter("play").group_by("player_id").agg(last=day.max())
+    absent = absent.filter(last=date(2024, 4, 3))
+    missed = {view["features"]["missed_days"] for view in live.players(absent["player_id"])}
+    assert missed == {oracle.last_day - outage}
 
 
 def test_one_stray_old_event_does_not_hold_up_a_replay(live, tmp_path):

@@ -24,6 +24,7 @@ def test_an_expired_offset_stops_the_worker_and_names_the_gap(live):
     worker = live.start(ready=False)
     assert worker.wait() == 1
     assert "events[3]" in worker.log and "offsets 0 to 3 expired unread" in worker.log
+    assert "Traceback" not in worker.log
 
 
 def test_aborted_records_do_not_count_and_their_holes_stall_nothing(live):

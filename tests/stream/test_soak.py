@@ -148,6 +148,23 @@ def simulated_log(playcast, path):
     return (frame.with_columns(ids) for frame in read_files([path]))
 
 
+def careless_key(oracle):
+    """A quarter of the players come by another partitioner, and the casual ones with no key.
+
+    No key means no order, which the sessions of a casual player are sure to be proof against.
+    """
+    counts = pl.concat(day["player_id"] for day in oracle.days()).value_counts()
+    casual = counts.filter(pl.col("count") <= 30)["player_id"].implode()
+    player = pl.col("player_id")
+    return (
+        pl.when(player.is_in(casual))
+        .then(pl.col("time_ms").cast(pl.String))
+        .when(player.str.contains("[6-9]$"))
+        .then(player + "!")
+        .otherwise(player)
+    )
+
+
 def lots(oracle, count):
     """Equal shares of the log, each as frames that stay within a day."""
     size, lot = -(-oracle.history.event_count // count), []
@@ -187,12 +204,14 @@ def test_nothing_is_lost_or_counted_twice_under_random_faults(
                 lots(oracle, len(faults)),
             )
             survivor = psutil.Process(chaos.workers[0].process.pid)
+            key = careless_key(oracle)
             for fault in faults:
-                live.send_days(next(shares), keyed=rng.random() < 0.8)
+                live.send_days(next(shares), key=key)
                 time.sleep(rng.uniform(0, 0.1))
                 getattr(chaos, fault)()
                 memory_mb.append(survivor.memory_info().rss >> 20)
-            live.send_days(day for lot in shares for day in lot)
+                print(f"{time.monotonic() - began:4.0f} s  {fault}, {memory_mb[-1]} MB", flush=True)
+            live.send_days((day for lot in shares for day in lot), key=key)
             live.end_day(oracle.last_day)
             repeats = live.assert_equals(oracle)
 

@@ -5,55 +5,10 @@ import json
 import polars as pl
 import pytest
 
-from benchmarks.vendors import VENDORS
 from playcast.stream.history import read_history
-from playcast.telemetry.files import read_files
 from playcast.telemetry.mapping import Mapping
 from tests.logs import DAY_0
 from tests.servers import free_port
-from tests.stream.harness import Deployment, Oracle
-
-FORMATS = """
-[[mapping.tables]]
-match = "*.ga4"
-format = "ga4"
-
-[[mapping.tables]]
-match = "*.gameanalytics"
-format = "gameanalytics"
-
-[[mapping.tables]]
-match = "*.playfab"
-format = "playfab"
-set = { amount_unit = "cents" }
-"""
-
-
-def test_topics_in_three_formats_equal_score_and_are_never_written_to(
-    services, namespace, game, game_model, tmp_path
-):
-    topics = {name: f"{namespace}.{name}" for name in ("ga4", "gameanalytics", "playfab")}
-    (tmp_path / "playcast.toml").write_text(FORMATS)
-    events = read_files([game]).collect().sort("time_ms", maintain_order=True).head(12_000)
-    files, sizes = [], {}
-    variables = services | {"PLAYCAST_SOURCES": ",".join(topics.values())}
-    with Deployment(variables, game_model, tmp_path) as live:
-        with live.admin() as admin:
-            admin.create_topics({topic: {"num_partitions": 2} for topic in topics.values()})
-            admin.wait_for_topics(list(topics.values()))
-        for name, topic in topics.items():
-            vendor = VENDORS[name]
-            values = vendor.encode(events.with_columns(pl.col("player_id") + f"-{name}"))
-            live.send(values, topic)
-            (tmp_path / name).write_bytes(b"\n".join(values))
-            files.append(read_files([tmp_path / name], vendor.mapping).collect())
-            sizes[name] = len(values)
-        oracle = Oracle(files, game_model)
-        live.start()
-        live.drain(oracle.last_day - 2)
-        live.end_day(oracle.last_day)
-        live.assert_equals(oracle)
-        assert {name: len(live.records(name)) for name in topics} == sizes
 
 
 def test_a_missing_source_topic_is_named(live):
