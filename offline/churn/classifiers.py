@@ -18,6 +18,7 @@ from playcast.offline.churn.metrics import Flags
 from playcast.players.kernel import Features, Floats
 
 LARGE_TREE, FOREST, SVM = "Decision tree (large)", "Random forest", "SVM"
+FOREST_TREES = 500
 # An SVM's time grows with the square of its rows, or faster.
 MOST_SVM_ROWS = 5_000
 _NEIGHBOURS = {NAIVE: 499, SLIDING: 499, QUARTILE: 100, TREND: 300}
@@ -29,7 +30,7 @@ def classifiers(labeler: str, rows: int) -> dict[str, Any]:
     return {
         "Decision tree (small)": DecisionTreeClassifier(max_leaf_nodes=6, random_state=0),
         LARGE_TREE: DecisionTreeClassifier(max_leaf_nodes=17, random_state=0),
-        FOREST: RandomForestClassifier(500, random_state=0),
+        FOREST: RandomForestClassifier(FOREST_TREES, random_state=0),
         "Gradient boosting": GradientBoostingClassifier(n_estimators=20, random_state=0),
         SVM: _scaled(SVC(gamma=1 / 54)),
         "Naive Bayes": _scaled(GaussianNB()),

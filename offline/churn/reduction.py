@@ -1,8 +1,10 @@
 """Choosing among per-action counts: by variance, then correlation, then against shadows."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array
 from sklearn.ensemble import RandomForestClassifier
 
 from playcast.offline.churn.metrics import Flags
@@ -49,18 +51,27 @@ def _beating_shadows(counts: Features, label: Flags) -> Ints:
     """Boruta: keep what matters more to a forest than any shuffled copy, round after round."""
     random = np.random.default_rng(0)
     misses, importance = np.zeros(counts.shape[1], np.int64), np.zeros(counts.shape[1])
-    for _ in range(_ROUNDS):
+    for seed in range(_ROUNDS):
         if not len(alive := np.flatnonzero(misses <= _ALLOWED_MISSES)):
             break
         # The shadows of dropped columns stay, or survivors of pure chance would face no rivals.
-        weights = _importance(np.hstack([counts[:, alive], random.permutation(counts)]), label)
+        shadowed = np.hstack([counts[:, alive], random.permutation(counts)])
+        weights = _importance(shadowed, label, seed)
         misses[alive] += weights[: len(alive)] <= weights[len(alive) :].max()
         importance[alive] += weights[: len(alive)]
     ranked = np.argsort(-importance, kind="stable")
     return ranked[misses[ranked] <= _ALLOWED_MISSES]
 
 
-def _importance(columns: Features, label: Flags) -> Floats:
+def _importance(columns: Features, label: Flags, seed: int) -> Floats:
+    # Among a thousand rare actions, the usual square root would seldom draw one that can split.
+    drawn = max(math.isqrt(columns.shape[1]), columns.shape[1] // 10)
     # Eight levels deep, as the paper's random ferns are.
-    forest = RandomForestClassifier(40, max_depth=8, min_samples_leaf=20, random_state=0)
-    return np.asarray(forest.fit(np.asfortranarray(columns), label).feature_importances_)
+    forest = RandomForestClassifier(
+        40, max_depth=8, min_samples_leaf=20, max_features=drawn, random_state=seed
+    )
+    mostly_zeros = np.count_nonzero(columns) < columns.size / 10
+    forest.fit(csc_array(columns) if mostly_zeros else np.asfortranarray(columns), label)
+    # Scaled to one in each tree, they would reward the lone split of a tree that found nothing.
+    gains = [tree.tree_.compute_feature_importances(normalize=False) for tree in forest.estimators_]
+    return np.asarray(np.sum(gains, axis=0))
