@@ -22,6 +22,8 @@ Floats = NDArray[np.float64]
 # Bounds on the deviation of log spend in the lognormal net. Its mean grows as exp(sigma² / 2).
 LEAST_SIGMA, MOST_SIGMA = 0.2, 2.0
 _MOST_LOG = 30.0
+# The MLP's odds of paying follow the log of its output, down to this share of the mean player's.
+_LOG_FLOOR = 0.2
 
 
 class Scores(NamedTuple):
@@ -52,7 +54,7 @@ class RegressionNet:
 
     def score(self, inputs: Inputs) -> Scores:
         (value,) = self.net.predict(inputs.matrix)
-        return Scores(_soft_log(value), value)
+        return Scores(_soft_log(value / _LOG_FLOOR), value)
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,6 +74,12 @@ def test_totals_chances_and_intervals_hold_for_new_players(model, strangers):
     assert measures.coverage(actual, prediction.low, prediction.high) == pytest.approx(0.8, abs=0.1)
 
 
+def test_the_expected_amount_of_a_payer_lies_inside_the_interval(default, strangers):
+    prediction = predict(default.model, strangers.by_day[7])
+    if_paying = prediction.future / prediction.pay_probability
+    assert ((prediction.low < if_paying) & (if_paying < prediction.high)).mean() > 0.9
+
+
 def test_a_saved_model_gives_each_player_the_same_value_alone_as_in_a_batch(model, strangers):
     loaded = LtvModel.from_stored(folder.unpack(folder.pack(model.to_stored()), "test"))
     players = strangers.by_day[7].take(np.arange(70))
