@@ -1,0 +1,106 @@
+"""Time the commands and the Python API, start-up included, on simulated games of three sizes."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import polars as pl
+
+from benchmarks.common import (
+    LTV_HORIZON,
+    PLAYCAST,
+    USUAL_PLAYERS,
+    Figures,
+    environment,
+    game,
+    game_model,
+    new_parser,
+    save,
+    say,
+)
+from scripts.servers import Kafka, Redis
+
+_API = "import sys; from playcast import api; api.score(api.read(sys.argv[1]), sys.argv[2])"
+
+
+def commands_for(players: int, folder: Path) -> dict[str, list[object]]:
+    log, model, table = game(players), game_model(), folder / "table.parquet"
+    score = [PLAYCAST, "score", log, "--model", model, "--out", table]
+    return {
+        "simulate": [PLAYCAST, "simulate", "--players", players, "--out", table],
+        "inspect": [PLAYCAST, "inspect", log],
+        "features": [PLAYCAST, "features", log, "--out", table],
+        "train": [PLAYCAST, "train", log, *LTV_HORIZON, "--out", folder / "model"],
+        "score": score,
+        "score --events": [*score, "--events", folder / "outputs.jsonl"],
+        "api.read, api.score": [sys.executable, "-c", _API, log, model],
+        "replay": [PLAYCAST, "replay", log],
+        "backfill": [PLAYCAST, "backfill", log, "--model", model],
+    }
+
+
+def cost_of(command: list[object], folder: Path, **settings: str) -> Figures:
+    with tempfile.TemporaryFile("w+") as log:
+        began = time.perf_counter()
+        child = subprocess.Popen(
+            list(map(str, command)), stdout=log, stderr=log, cwd=folder, env=environment(**settings)
+        )
+        _, status, used = os.wait4(child.pid, 0)
+        if status:
+            log.seek(0)
+            raise SystemExit(f"{command[1]} failed:\n{log.read()}")
+    return {
+        "wall_s": round(time.perf_counter() - began, 2),
+        "cpu_s": round(used.ru_utime + used.ru_stime, 2),
+        "peak_mb": used.ru_maxrss // 1024,
+    }
+
+
+def time_command(name: str, players: int, folder: Path, **settings: str) -> Figures:
+    cost = cost_of(commands_for(players, folder)[name], folder, **settings)
+    figures = {"events": pl.scan_parquet(game(players)).select(pl.len()).collect().item(), **cost}
+    say(f"{name}: {figures}")
+    return figures
+
+
+def time_start_up(folder: Path) -> Figures:
+    pl.scan_parquet(game()).head(1000).sink_parquet(small := folder / "small.parquet")
+    score = [PLAYCAST, "score", small, "--model", game_model(), "--out", "scores.csv"]
+    figures = {
+        name: median(cost_of(command, folder)["wall_s"] for _ in range(5))
+        for name, command in {"help_s": [PLAYCAST, "--help"], "score_s": score}.items()
+    }
+    say(f"Start-up: {figures}")
+    return figures
+
+
+def main() -> None:
+    parser = new_parser(__doc__)
+    sizes = [USUAL_PLAYERS // 10, USUAL_PLAYERS, USUAL_PLAYERS * 10]
+    parser.add_argument("--players", type=int, nargs="+", default=sizes)
+    parser.add_argument("--commands", nargs="+", help="default: all")
+    options = parser.parse_args()
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        Kafka((folder := Path(temporary)) / "kafka") as kafka,
+        Redis(folder / "redis") as redis,
+    ):
+        servers = {"kafka": kafka.address, "redis": redis.url}
+        costs = {
+            name: [
+                time_command(name, players, folder, **servers, namespace=f"{number}-{players}")
+                for players in options.players
+            ]
+            for number, name in enumerate(options.commands or commands_for(USUAL_PLAYERS, folder))
+        }
+        figures = {"start_up": time_start_up(folder), "commands": costs}
+    if options.save:
+        save("commands", figures)
+
+
+if __name__ == "__main__":
+    main()
