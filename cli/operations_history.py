@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from playcast.cli import options
+from playcast.cli.operations_files import read_log
 from playcast.cli.options import Files, Format, Map, ModelPath, Set
 from playcast.telemetry.errors import PlaycastError
 
@@ -42,18 +43,16 @@ def backfill(
     from playcast.models.pipeline import Pipeline
     from playcast.offline.backfill import Backfill
     from playcast.players.calendar import format_day
-    from playcast.stream.control import read_control
     from playcast.stream.operations.backfill import Survey, format_time, install
     from playcast.stream.operations.connect import connect
     from playcast.stream.operations.registry import Registry
     from playcast.stream.operations.sources import Sources
-    from playcast.telemetry.files import read_files
 
     async def look(given: "Model") -> tuple["Model", "Survey"]:
         async with connect(settings.stream, create=True) as (store, _):
-            control = await read_control(settings.stream)
-            survey = await Survey.take(store, Sources(settings.stream, settings.mapping, control))
-            return await Registry(settings.stream, control).in_service(given), survey
+            sources = await Sources.as_served(settings.stream, settings.mapping)
+            survey = await Survey.take(store, sources)
+            return await Registry(settings.stream, sources.control).in_service(given), survey
 
     async def write(past: "Backfill") -> None:
         async with connect(settings.stream) as (store, publisher):
@@ -64,17 +63,15 @@ def backfill(
     served, survey = asyncio.run(look(Model.load(model)))
     options.check_currency(mapping, served.settings)
     now_ms, forgotten = time.time_ns() // 1_000_000, survey.sources.forgotten
-    reading = read_files(files, mapping, now_ms)
-    frames = (frame.filter(forgotten.kept_in(frame)) for frame in reading)
+    frames = (frame.filter(forgotten.kept_in(frame)) for frame in read_log(files, mapping))
     history = options.history_of(frames, served.settings.timezone, None)
-    options.note(reading.summary())
     past = Backfill(history, Pipeline(served, settings.rules))
     if not force:
         survey.refuse_gap(past)
         survey.refuse_loss(past)
     with options.progress_bars() as progress:
         task = progress.add_task("Folding", total=history.last_day - history.first_day)
-        for day in past.days(past.whole_through(now_ms, more_follows=bool(survey.first_ms))):
+        for day in past.days(past.whole_through(now_ms, more_follows=any(survey.ranges.values()))):
             progress.update(task, completed=day - history.first_day)
     asyncio.run(write(past))
     typer.echo(
@@ -141,7 +138,6 @@ def audit(
     from playcast.stream.operations.sample import take_sample
     from playcast.stream.operations.sources import Sources
     from playcast.stream.store import Store
-    from playcast.telemetry.files import read_files
 
     async def take() -> "Sample":
         async with open_redis(settings.stream) as redis:
@@ -151,7 +147,7 @@ def audit(
 
     settings = load_settings()
     mapping = settings.mapping.with_flags(map_, set_, format_)
-    history = read_files(files, mapping) if files else None
+    history = read_log(files, mapping) if files else None
     taken = asyncio.run(take())
     found = list(
         differences(taken.events, taken.records, taken.settings, taken.calendar, taken.closed_day)

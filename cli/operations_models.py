@@ -138,13 +138,14 @@ def _refuse_worse(candidate: "Model", current: "Model", history: "History") -> N
     from playcast.offline.evaluation import weigh
 
     verdict = weigh(candidate, current, history)
-    typer.echo("\n".join(verdict.lines))
+    for line in verdict.lines:
+        typer.echo(line)
     if verdict.worse:
         raise PlaycastError(
-            f"model {candidate.name} is worse than {current.name}, which stays in service; "
-            "give --force to promote it anyway"
+            f"model {candidate.name} is worse than {current.name}, which stays in service "
+            f"({'; '.join(verdict.worse)}); give --force to promote it anyway"
         )
-    if not verdict.compared:
+    if not verdict.judged:
         raise PlaycastError(
             "these events are too few or too new to compare the models on; name files with "
             "more history, or give --force to promote without comparing"

@@ -23,6 +23,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "play
 POM = Path(__file__).with_name("kafka.pom.xml")
 PATIENCE_S = 180
 PACKAGES = {  # program: (Debian, Homebrew)
+    "chromium": ("chromium", "chromium"),
     "java": ("default-jre-headless", "openjdk"),
     "mvn": ("maven", "maven"),
     "openssl": ("openssl", "openssl"),

@@ -16,13 +16,13 @@ class StreamSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    namespace: str = Field("playcast", pattern=r"^[A-Za-z0-9._-]{1,200}$")
+    namespace: str = Field(default="playcast", pattern=r"^[A-Za-z0-9._-]{1,200}$")
     # Used once, when the topics are created: the most workers that can share the game.
-    shards: int = Field(12, ge=1, le=MAX_SHARDS)
+    shards: int = Field(default=12, ge=1, le=MAX_SHARDS)
     # A studio's own topics, read through `[mapping]`.
     sources: tuple[str, ...] = ()
     # How long a dead worker keeps its shards.
-    session_timeout_s: float = Field(6, ge=1)
+    session_timeout_s: float = Field(default=6, ge=1)
 
     kafka: str = "localhost:9092"
     kafka_tls: bool = False

@@ -9,7 +9,7 @@ import polars as pl
 from playcast.stream.control import FORGOTTEN, REDRIVEN, control_messages, read_control
 from playcast.stream.history import Ranges
 from playcast.stream.operations.archive_folder import FILE_EVENTS, ArchiveFolder
-from playcast.stream.operations.handover import without
+from playcast.stream.operations.fingerprints import without
 from playcast.stream.operations.sources import Sources, backfilled
 from playcast.stream.progress import source_name
 from playcast.stream.publisher import Publisher

@@ -21,6 +21,7 @@ from playcast.stream.connections import execute
 from playcast.stream.control import BACKFILL, FORGOTTEN, control_messages
 from playcast.stream.monitor import save_watch
 from playcast.stream.operations import handover
+from playcast.stream.operations.fingerprints import fingerprints
 from playcast.stream.operations.forget import ERASED
 from playcast.stream.operations.registry import Registry
 from playcast.stream.operations.sources import Sources
@@ -154,7 +155,7 @@ async def _write_players(store: Store, past: Past) -> None:
         values: dict[str, bytes] = getattr(past, name)
         await _write(store, name, list(values), list(values.values()))
     for events in past.events():
-        await _write(store, handover.KEY_NAME, events.players, handover.fingerprints(events))
+        await _write(store, handover.KEY_NAME, events.players, fingerprints(events))
     kept_s = handover.KEPT_DAYS * 86_400
     await execute(store.redis, [("EXPIRE", key, kept_s) for key in _keys(store, handover.KEY_NAME)])
     # Only the sum over shards is ever read.

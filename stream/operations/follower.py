@@ -13,7 +13,7 @@ from playcast.stream.connections import REDIS_ERRORS, new_consumer, started
 from playcast.stream.consumer import TICK_S, LostClaim
 from playcast.stream.context import Context
 from playcast.stream.control import Control, control_messages, read_control
-from playcast.stream.operations.forget import erase_restored
+from playcast.stream.operations.forget import erase_restored, forgotten_by_shard
 from playcast.stream.operations.registry import Registry, warmed
 from playcast.stream.operations.sources import reading_entry
 from playcast.stream.scorer import Scorer
@@ -33,6 +33,7 @@ class Follower(Service):
         self.refused: str | None = None
         self._end_offset: int | None = None
         self._announced = False
+        self._forgotten: dict[int, set[str]] = {}
 
     async def on_start(self) -> None:
         self.add_future(self._run())
@@ -61,11 +62,12 @@ class Follower(Service):
         context = self._context
         if end_offset != self._end_offset:
             self.control, self._end_offset = await read_control(context.settings), end_offset
+            self._forgotten = forgotten_by_shard(self.control)
         registry = Registry(context.settings, self.control)
         await self._announce(registry)
         await self._switch(registry)
         if 0 in self._scorer.shards:
-            await erase_restored(context.store, context.publisher, self.control)
+            await erase_restored(context.store, context.publisher, self._forgotten)
 
     async def _announce(self, registry: Registry) -> None:
         context = self._context

@@ -32,11 +32,15 @@ async def forget(store: Store, publisher: Publisher, player_ids: Sequence[str]) 
     return await _erase(store, publisher, player_ids)
 
 
-async def erase_restored(store: Store, publisher: Publisher, control: Control) -> None:
-    """Erase again whoever a rollback of Redis has brought back, or a crash left in place."""
-    wanted: defaultdict[int, set[str]] = defaultdict(set)
+def forgotten_by_shard(control: Control) -> dict[int, set[str]]:
+    digests: defaultdict[int, set[str]] = defaultdict(set)
     for digest, entry in control.family(FORGOTTEN).items():
-        wanted[entry["shard"]].add(digest)
+        digests[entry["shard"]].add(digest)
+    return digests
+
+
+async def erase_restored(store: Store, publisher: Publisher, wanted: dict[int, set[str]]) -> None:
+    """Erase again whoever a rollback of Redis has brought back, or a crash left in place."""
     keys = [store.settings.shard_key(shard, ERASED) for shard in wanted]
     sizes = await execute(store.redis, [("SCARD", key) for key in keys])
     for (shard, digests), key, size in zip(wanted.items(), keys, sizes, strict=True):

@@ -13,7 +13,8 @@ from playcast.players.settings import FeatureSettings
 from playcast.stream.connections import execute
 from playcast.stream.control import BACKFILL
 from playcast.stream.history import Piece, Ranges
-from playcast.stream.operations.handover import by_shard, without
+from playcast.stream.operations.fingerprints import without
+from playcast.stream.operations.handover import by_shard
 from playcast.stream.operations.sources import Sources, backfilled
 from playcast.stream.operations.status import count_players
 from playcast.stream.progress import Progress, Source, home_shard, source_name
