@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias, overload
 
 import polars as pl
 
+from playcast.cli.log import read_log
 from playcast.cli.options import check_currency, history_of
 from playcast.cli.settings import load_settings
 from playcast.models.model import Model
@@ -20,7 +21,7 @@ from playcast.offline.history import History
 from playcast.offline.scoring import features_table, score_table
 from playcast.players.settings import FeatureSettings
 from playcast.telemetry.errors import PlaycastError
-from playcast.telemetry.files import Reading, read_files, read_frame
+from playcast.telemetry.files import Reading, read_frame
 from playcast.telemetry.frames import SCHEMA, public_columns
 from playcast.telemetry.mapping import Mapping
 
@@ -136,9 +137,9 @@ def _history(
 
 def _reading(log: "Log | pd.DataFrame", mapping: Mapping) -> Reading:
     if isinstance(log, str | Path):
-        return read_files([log], mapping)
+        return read_log([log], mapping)
     if isinstance(log, Sequence):
-        return read_files(log, mapping)
+        return read_log(log, mapping)
     frame = log.lazy().collect() if isinstance(log, pl.DataFrame | pl.LazyFrame) else _polars(log)
     # What `read` returned has been through the mapping, and must not be converted twice.
     was_read = {*public_columns(SCHEMA.to_frame()).columns} <= {*frame.columns}

@@ -15,7 +15,7 @@ from playcast.players.calendar import WINDOW_DAYS as WINDOW
 
 HOUR_MS = 3_600_000
 SESSION_GAP_S = 1800
-KEPT_SESSIONS = 16
+KEPT_SESSIONS = 10
 NEVER = -1
 _MEASURES = ["amount", "level", "score", "won", "duration_s", "delta", "balance", "count"]
 _STANDARD = ["install", "session_start", "session_end", "round", "purchase", "currency", "social"]

@@ -51,6 +51,11 @@ def lift(
     settings, served = load_settings(), Model.load(model) if model else None
     if not (decisions or served):
         raise PlaycastError("give the `crm` events with --decisions, or --model to make them again")
+    if not (decisions or since):
+        raise PlaycastError(
+            "decisions made again go back to the log's start, before any was sent; "
+            "give --since, the first day whose decisions were"
+        )
     since_day = parse_day(since) if since else NO_DAY
     made = list(study.read_decisions(decisions)) if decisions else []
     mapping = settings.mapping.with_flags(map_, set_, format_)

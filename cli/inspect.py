@@ -21,6 +21,7 @@ _MOST_CHARS = 60
 @app.command()
 def inspect(files: Files, map_: Map = None, set_: Set = None, format_: Format = None) -> None:
     """A dry run: the columns, rejects, event names, actives and revenue of a log."""
+    from playcast.cli.log import read_log
     from playcast.cli.settings import load_settings
     from playcast.offline.inspection import describe
     from playcast.telemetry.files import read_files
@@ -33,9 +34,9 @@ def inspect(files: Files, map_: Map = None, set_: Set = None, format_: Format = 
     if any(table.suggestion.is_needed for table in tables):
         _show("Other commands need a mapping to read all of this log. What follows uses that one.")
         mapping = with_suggestions(mapping, tables)
-    reading = read_files(files, mapping)
+    reading = read_log(files, mapping)
     history = options.history_of(reading, settings.timezone, None)
-    _show(reading.tally.summary(most_reasons=None))
+    _show(reading.summary(most_reasons=None))
     _show(*describe(history, reading.tally.events, mapping.currency))
 
 

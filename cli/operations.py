@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from playcast.cli import operations_history, operations_models
+from playcast.cli import history, models
 
 if TYPE_CHECKING:
     from aiohttp.web import RouteDef
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from playcast.stream.scorer import Scorer
 
 app = typer.Typer()
-app.add_typer(operations_history.app)
-app.add_typer(operations_models.app, name="model")
+app.add_typer(history.app)
+app.add_typer(models.app, name="model")
 
 
 @app.command()

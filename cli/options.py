@@ -1,6 +1,5 @@
 """The arguments that commands share, and reading the log that they name."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -70,11 +69,11 @@ def load_history(
     keep_frames: bool = False,
 ) -> "History":
     """Read the files for a model's settings, or in a time zone, and report on rejected rows."""
-    from playcast.telemetry.files import read_files
+    from playcast.cli.log import read_log
 
     if not isinstance(settings, str):
         check_currency(mapping, settings)
-    reading = read_files(files, mapping, time.time_ns() // 1_000_000)
+    reading = read_log(files, mapping)
     timezone = settings if isinstance(settings, str) else settings.timezone
     history = history_of(reading, timezone, as_of, keep_frames)
     note(reading.summary())

@@ -30,7 +30,9 @@ def features(
     from playcast.cli.settings import load_settings
     from playcast.models.model import Model
     from playcast.offline.scoring import features_table
+    from playcast.telemetry.tables import table_format
 
+    table_format(out)
     settings = load_settings()
     mapping = settings.mapping.with_flags(map_, set_, format_)
     served = Model.load(model).settings if model else None
@@ -54,7 +56,9 @@ def score(
     from playcast.cli.settings import load_settings
     from playcast.models.model import Model
     from playcast.offline.scoring import score_table
+    from playcast.telemetry.tables import table_format
 
+    table_format(out)
     settings, served = load_settings(), Model.load(model)
     mapping = settings.mapping.with_flags(map_, set_, format_)
     history = options.load_history(files, mapping, served.settings, as_of)

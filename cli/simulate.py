@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from playcast.cli.options import progress_bars
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -17,19 +19,16 @@ def simulate(
     seed: Annotated[int, typer.Option(help="The same seed gives the same file.")] = 0,
 ) -> None:
     """Write the event log of a simulated free-to-play game."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from playcast.offline import simulator
     from playcast.offline.simulator.behaviour import MS_PER_DAY
     from playcast.telemetry.frames import write_events
 
     frames = simulator.simulate(players, days, seed)
-    console, written = Console(stderr=True), 0
+    written = 0
 
     def counted() -> Iterator["pl.DataFrame"]:
         nonlocal written
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        with progress_bars() as progress:
             task = progress.add_task("Simulating", total=days)
             for frame in frames:
                 yield frame

@@ -12,11 +12,12 @@ from playcast.models.folder import Stored
 from playcast.models.ltv_inputs import Encoder, Inputs, Profile
 from playcast.models.ltv_scorers import Curve, Floats, Member
 from playcast.players.kernel import kernel
+from playcast.players.ltv_features import LTV_DAYS
 
 # What `--ltv-model` may name.
 METHODS = ("auto", "blend", "trees", "ziln", "mlp-smote", "multiplier")
 # The closes at which a value is emitted. The last is final, the others provisional.
-DAYS = (1, 3, 7)
+DAYS = LTV_DAYS
 FINAL_DAY = DAYS[-1]
 # The last day of the short label that drift monitoring can check within a week.
 EARLY_DAY = 14

@@ -210,13 +210,12 @@ class Pipeline:
         silent = facts["missed_days"] >= WINDOW_DAYS
         news = (facts["last_ms"] > 0) & ~(silent & (status["lapsed"] > 0))
         status["lapsed"] = silent & (news | (status["lapsed"] > 0))
-        probability = percentile = np.full(len(player), np.nan)
+        probability = np.full(len(player), np.nan)
         served_before = served_later(status["served"], day - status["closed_day"])
         status["served"] = np.where(facts["last_day"] == day, 0, served_before)
         status["closed_day"] = day
         if churn:
             probability = churn.predict(features)
-            percentile = churn.percentile(probability)
             status["served"] += np.where(news, score_bins(probability) + 1, 0)
         ltv, due_ids = [], _pick(player_ids, player)
         for ltv_day in DAYS:
@@ -225,7 +224,7 @@ class Pipeline:
             ltv += self._predict_ltv(ltv_day, rows, week, due_ids, status, facts, buffer)
         return DayClose(
             day, calendar, player, due_ids, status, facts, features,
-            closed.today[due], news & (churn is not None), news & silent, probability, percentile,
+            closed.today[due], news & (churn is not None), news & silent, probability,
             ltv, served_before, buffer,
         )  # fmt: skip
 

@@ -27,7 +27,7 @@ def served_later(served: Ints, days: Ints) -> Ints:
     """The same scores, that many days older. Those whose label window has ended fall away."""
     days = np.minimum(days, WINDOW_DAYS + 1)
     kept = served & (1 << _BIN_BITS * np.maximum(WINDOW_DAYS + 1 - days, 0)) - 1
-    return kept << _BIN_BITS * days
+    return np.asarray(kept << _BIN_BITS * days)
 
 
 class LtvBatch(NamedTuple):
@@ -56,29 +56,16 @@ class DayClose:
     scored: NDArray[np.bool_]  # got a churn score: all but those already lapsed
     lapsed_now: NDArray[np.bool_]
     probability: Floats  # NaN where the model has no churn part
-    percentile: Floats
     ltv: list[LtvBatch]
     served_before: Ints  # `STATUS.served` before today's score
     buffer: Bytes  # that the profiles in `facts` refer to
 
     @cached_property
     def played(self) -> NDArray[np.bool_]:
-        return np.equal(self.facts["last_day"], self.day)
+        return np.asarray(self.facts["last_day"] == self.day)
 
     def profiles(self, rows: Ints | NDArray[np.bool_]) -> list[tuple[str, ...]]:
         return read_profiles(self.buffer, self.facts["profile"][rows])
-
-    def returns(self) -> Ints:
-        """How many earlier scores turn out, today, to be of players who came back.
-
-        Row n is for the close n + 1 days ago, and columns are `score_bins`. Over the 14 days
-        after a close, each of its scores is counted here once unless that player churned.
-        """
-        lags = np.arange(WINDOW_DAYS)
-        codes = self.served_before[self.played, None] >> _BIN_BITS * (lags + 1) & SCORE_BINS
-        cells = (codes + lags * (SCORE_BINS + 1)).ravel()
-        counts = np.bincount(cells, minlength=WINDOW_DAYS * (SCORE_BINS + 1))
-        return counts.reshape(WINDOW_DAYS, -1)[:, 1:]
 
 
 class Activations(NamedTuple):

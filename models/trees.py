@@ -1,7 +1,7 @@
 """Sums of decision trees, held as flat arrays and walked without branches."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +48,8 @@ class Trees:
 
     @classmethod
     def from_stored(cls, stored: Stored) -> Self:
-        return cls(**stored.arrays, **stored.values)
+        fields: dict[str, Any] = stored.arrays | stored.values
+        return cls(**fields)
 
     def _checked(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         # The kernels do not check bounds.

@@ -13,9 +13,12 @@ def ranked(worth: pl.DataFrame, share: float, best_first: bool) -> pl.DataFrame:
         # Ties in id order would favour old accounts wherever ids are serial.
         lot=lots(worth["player_id"].to_list(), "audience"),
     )
-    in_order = valued.sort(
-        ["value", "churn_probability", "lot"], descending=[best_first, not best_first, False]
-    )
+    if best_first:
+        in_order = valued.sort("value", "churn_probability", "lot", descending=[True, False, False])
+    else:
+        # Nothing is expected of a veteran, who would by value rank below a newcomer who left.
+        keys = ("spend_total", "churn_probability", "value", "lot")
+        in_order = valued.sort(keys, descending=[False, True, False, False])
     chosen = in_order.head(max(1, round(share * worth.height)))
     return chosen.with_row_index("rank", 1).select(
         "rank",

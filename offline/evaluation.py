@@ -14,7 +14,7 @@ from playcast.offline.history import History
 from playcast.offline.ltv import measures
 from playcast.offline.ltv.cohorts import read_cohorts
 from playcast.offline.report.intervals import bootstrap
-from playcast.players.calendar import format_day, parse_day
+from playcast.players.calendar import NO_DAY, format_day, parse_day
 from playcast.players.kernel import Floats, Ints
 
 RECENT_DAYS = 28
@@ -40,6 +40,8 @@ class _Measure(NamedTuple):
     name: str
     of: Callable[..., float]
     better: int  # 1 if higher is, -1 if lower
+    # What the candidate and the current model each gain from having learned these rows.
+    optimism: tuple[float, float] = (0, 0)
 
 
 class _Contest(NamedTuple):
@@ -51,7 +53,10 @@ class _Contest(NamedTuple):
     measures: list[_Measure]
 
 
-_CHURN = [_Measure("AUC", metrics.auc, 1), _Measure("Brier score", metrics.brier, -1)]
+_CHURN = {
+    "auc": _Measure("AUC", metrics.auc, 1),
+    "brier": _Measure("Brier score", metrics.brier, -1),
+}
 _GINI, _DEVIANCE = _Measure("Gini", measures.gini, 1), _Measure("deviance", measures.deviance, -1)
 
 
@@ -70,8 +75,8 @@ def weigh(candidate: Model, current: Model, history: History) -> Verdict:
 
 def _measured(contest: _Contest, measure: _Measure) -> tuple[str, bool]:
     def both(rows: Ints) -> list[float]:
-        scores = contest.candidate, contest.current
-        return [measure.of(contest.actual[rows], each[rows]) for each in scores]
+        pairs = zip((contest.candidate, contest.current), measure.optimism, strict=True)
+        return [measure.of(contest.actual[rows], each[rows]) - gain for each, gain in pairs]
 
     new, old = both(np.arange(len(contest.player)))
     gain = bootstrap(lambda rows: measure.better * -np.diff(both(rows)).item(), contest.player)
@@ -84,8 +89,7 @@ def _churn(candidate: Model, current: Model, history: History) -> Iterator[_Cont
     if not (candidate.churn and current.churn and len(labelled)):
         return
     # A model flatters itself on labels that it learned from, so days that neither saw come first.
-    learned = [m.training.get("churn", {}).get("labelled_through") for m in (candidate, current)]
-    unseen = labelled[labelled > max((parse_day(day) for day in learned if day), default=0)]
+    unseen = labelled[labelled > max(map(_learned_through, (candidate, current)))]
     days = (unseen if len(unseen) >= _LEAST_UNSEEN_DAYS else labelled)[-RECENT_DAYS:]
     new, old = (draw_rows(history, model.settings, days) for model in (candidate, current))
     if new.at_close.any():
@@ -95,8 +99,27 @@ def _churn(candidate: Model, current: Model, history: History) -> Iterator[_Cont
             new.label[new.at_close],
             candidate.churn.predict(new.features[new.at_close]),
             current.churn.predict(old.features[new.at_close]),
-            _CHURN,
+            [
+                measure._replace(
+                    optimism=(_optimism(candidate, name, days), _optimism(current, name, days))
+                )
+                for name, measure in _CHURN.items()
+            ],
         )
+
+
+def _learned_through(model: Model) -> int:
+    day = model.training.get("churn", {}).get("labelled_through")
+    return parse_day(day) if day else NO_DAY
+
+
+def _optimism(model: Model, figure: str, days: Ints) -> float:
+    """What `train` found that a figure gains on learned rows, by the share of days learned."""
+    trial = model.training.get("churn", {})
+    held_out, learned = trial.get(figure), trial.get("once_learned", {}).get(figure)
+    if held_out is None or learned is None:
+        return 0
+    return float((learned - held_out) * np.mean(days <= _learned_through(model)))
 
 
 def _ltv(candidate: Model, current: Model, history: History) -> Iterator[_Contest]:

@@ -16,7 +16,7 @@ class _Tree(NamedTuple):
     feature: NDArray[np.intp]
     threshold: NDArray[np.float64]
     value: NDArray[np.float64]
-    count: NDArray[np.float64]
+    rows: NDArray[np.float64]
 
 
 def export_trees(estimator: Any) -> Trees:
@@ -98,7 +98,7 @@ def _means(tree: _Tree, levels: list[NDArray[np.intp]]) -> NDArray[np.float64]:
     for level in reversed(levels):
         splits = level[tree.left[level] >= 0]
         children = np.stack([tree.left[splits], tree.right[splits]])
-        counts = tree.count[children]
+        counts = tree.rows[children]
         means[splits] = (means[children] * counts).sum(axis=0) / counts.sum(axis=0)
     return means
 

@@ -93,7 +93,7 @@ def _share_left(prediction: LtvPrediction, age: Ints, horizon_days: int) -> Floa
     )
     early_left = np.interp(np.log(age), np.log([FINAL_DAY, early_day]), [1, 0])
     later_left = np.interp(np.log(age), np.log([early_day, horizon_days]), [1, 0])
-    return early * early_left + (1 - early) * later_left
+    return np.asarray(early * early_left + (1 - early) * later_left)
 
 
 def _variance(prediction: LtvPrediction) -> Floats:

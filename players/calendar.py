@@ -138,11 +138,16 @@ def _log_start(traffic: Mapping[int, int]) -> int:
 
 def _outages(traffic: Mapping[int, int], last_day: int) -> list[int]:
     outages = []
-    recent = [0] * _OUTAGE_LOOKBACK_DAYS
+    recent, run = [0] * _OUTAGE_LOOKBACK_DAYS, 0
     for day in range(min(traffic, default=last_day + 1), last_day + 1):
         players, usual = traffic.get(day, 0), min(recent)
         if usual >= _OUTAGE_MIN_PLAYERS and players <= usual * _OUTAGE_SHARE:
             outages.append(day)
+            run += 1
+            latest = [traffic.get(day - back, 0) for back in range(_OUTAGE_LOOKBACK_DAYS)]
+            # A trickle that lasts, as after an open beta, is the game's new level.
+            if run >= WINDOW_DAYS and all(latest):
+                recent = latest[::-1]
         else:
-            recent = [*recent[1:], players]
+            recent, run = [*recent[1:], players], 0
     return outages

@@ -18,6 +18,8 @@ from playcast.telemetry.events import MICROS
 HOUR_MS = 3_600_000
 NEVER = -1.0  # for the time since something that has not happened
 HALF_LIVES_DAYS = (2, 7, 30)
+# Fewer than are kept: out of order, a session may come in pieces that push older ones out.
+DESCRIBED_SESSIONS = 10
 _DECAY = np.array([0.5 ** (np.arange(2 * s.HISTORY_DAYS) / days) for days in HALF_LIVES_DAYS])
 
 _MOMENT = (
@@ -222,7 +224,7 @@ def _write_sessions(game: Game, state: Ints, first_day: int, out: Features, at: 
     table, width = int64(s.RECENT_SESSIONS), int64(s.RECENT_SESSION_WIDTH)
     length = rounds = longest = gaps = gap_total = 0.0
     gap, previous_end_s = NEVER, 0
-    for index in range(state[table]):
+    for index in range(max(0, state[table] - DESCRIBED_SESSIONS), state[table]):
         session = session_at(table, width, index)
         if state[session + s.START_S] * 1000 < game.starts_ms[first_day]:
             continue

@@ -43,10 +43,8 @@ FACTS = np.dtype(
         ("last_ms", np.int64),
         ("last_day", np.int64),
         ("missed_days", np.int64),
-        ("purchases", np.int64),
         ("spend_micros", np.int64),
         ("week_spend_micros", np.int64),
-        ("last_purchase_day", np.int64),
         ("paid_ms", np.int64),  # the first payment of the last day that had one; 0 before any
         ("profile", np.int64, (_PROFILE_FIELDS,)),
     ]
@@ -61,10 +59,8 @@ def write_facts(game: Game, state: Ints, day: int, facts: np.void) -> None:
     facts["last_ms"] = state[s.LAST_MS]
     facts["last_day"] = state[s.LAST_DAY]
     facts["missed_days"] = missed_days(game, state, day)
-    facts["purchases"] = state[s.LIFETIME + s.PURCHASES]
     facts["spend_micros"] = state[s.LIFETIME + s.SPEND_MICROS]
     facts["week_spend_micros"] = state[s.WEEK_SPEND_MICROS]
-    facts["last_purchase_day"] = state[s.LAST_PURCHASE_DAY]
     facts["paid_ms"] = state[s.PAID_MS]
     for field in range(_PROFILE_FIELDS):
         facts["profile"][field] = state[s.TEXTS + field]

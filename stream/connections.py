@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from aiokafka import AIOKafkaConsumer
 from redis.asyncio import Redis, RedisCluster
-from redis.exceptions import RedisClusterException, RedisError
+from redis.exceptions import ReadOnlyError, RedisClusterException, RedisError
 
 from playcast.stream.settings import StreamSettings
 from playcast.telemetry.errors import PlaycastError
@@ -122,5 +122,9 @@ async def execute(redis: RedisClient, commands: Sequence[Command]) -> list[Any]:
     for reply in replies:
         # Raised here because redis-py would quote the whole command, players and all.
         if isinstance(reply, Exception):
+            is_replica = isinstance(reply, ReadOnlyError) or "READONLY" in str(reply)
+            if is_replica and isinstance(redis, Redis):
+                # After a failover the address leads to the new primary, but open sockets do not.
+                await redis.connection_pool.disconnect(inuse_connections=False)
             raise reply
     return replies

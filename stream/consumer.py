@@ -16,7 +16,7 @@ from faust import Service
 
 from playcast.stream.connections import REDIS_ERRORS, KafkaUnreachable, new_consumer, started
 from playcast.stream.settings import StreamSettings
-from playcast.stream.topics import Batch
+from playcast.stream.topics import Batch, committed_offsets
 from playcast.telemetry.errors import PlaycastError
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class BatchConsumer(Service):
 
         `None`, or an offset that Kafka no longer has, means the oldest record.
         """
-        return {partition: await self.consumer.committed(partition) for partition in partitions}
+        return await committed_offsets(self.consumer, self.group, partitions)
 
     async def handle(self, batch: Batch) -> None:
         """Deal with the records that have arrived, which may be none."""

@@ -19,7 +19,7 @@ from playcast.stream.routing import Flagged, forward
 from playcast.stream.work import Work
 from playcast.telemetry.schema import MAX_AHEAD_MS
 
-BATCH_RECORDS = 12_000
+BATCH_RECORDS = 12000
 
 
 class Intake:

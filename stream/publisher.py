@@ -39,6 +39,7 @@ class Messages:
 class Publisher:
     def __init__(self, producer: AIOKafkaProducer) -> None:
         self.producer = producer
+        self._turns: defaultdict[tuple[str, int], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def publish(self, *messages: Messages) -> None:
         """Return once the broker has every record, each partition's in the order given.
@@ -50,11 +51,13 @@ class Publisher:
         for group in messages:
             for partition, chosen in (await self._place(group)).items():
                 placed[group.topic, partition].append((group, chosen))
-        acknowledgements = [
-            await self.producer.send_batch(batch, topic, partition=partition)
-            for (topic, partition), groups in placed.items()
-            for batch in self._pack(groups)
-        ]
+        acknowledgements = []
+        for (topic, partition), groups in placed.items():
+            # When several wait for a partition, aiokafka's time-out runs down many times too fast.
+            async with self._turns[topic, partition]:
+                for batch in self._pack(groups):
+                    sent = await self.producer.send_batch(batch, topic, partition=partition)
+                    acknowledgements.append(sent)
         await asyncio.gather(*acknowledgements)
 
     async def partition_count(self, topic: str) -> int:

@@ -1,6 +1,7 @@
 """The records of the `.rejected` topic."""
 
 import base64
+import time
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -41,7 +42,7 @@ class Rejected(BaseModel):
             topic=partition.topic,
             partition=partition.partition,
             offset=record.offset,
-            timestamp_ms=record.timestamp,
+            timestamp_ms=record.timestamp or time.time_ns() // 1_000_000,
             reason=reject.reason,
             value=text if is_text else base64.b64encode(value[:_KEPT_BYTES]).decode(),
             encoding="utf-8" if is_text else "base64",

@@ -24,10 +24,11 @@ _META, _AWAKE, _DORMANT, _RECEIPTS, _TRAFFIC, _SUMMARIES = range(len(KEY_NAMES))
 
 # Scripts are sent whole each time, which costs a microsecond and survives any restart.
 _SAVE = Path(__file__).with_name("save.lua").read_text()
-_CLAIM = """
+_SERVER = "string.match(redis.call('INFO', 'server'), 'run_id:(%x+)') or ''"
+_CLAIM = f"""
 if redis.call('EXISTS', KEYS[1]) == 0 then return false end
 redis.call('HSET', KEYS[1], 'token', ARGV[1])
-return redis.call('HGET', KEYS[1], 'progress')
+return {{redis.call('HGET', KEYS[1], 'progress'), {_SERVER}}}
 """
 _CREATE = """
 if redis.call('EXISTS', KEYS[1]) == 1 then return 0 end
@@ -45,6 +46,7 @@ class Shard:
     number: int
     progress: Progress
     epoch: str
+    server: bytes  # the Redis process that held the shard when it was claimed
     saves: int = 0
 
     @property
@@ -65,20 +67,22 @@ class Change:
 
     def writes(self) -> list[Any]:
         """The arguments that save.lua expects after the progress."""
-        writes: list[tuple[str, int, list[Any]]] = [
+        writes: list[tuple[str, int, list[bytes]]] = [
             ("HSET", _AWAKE, list(chain.from_iterable(self.awake.items()))),
             ("HDEL", _DORMANT, self.woken),
             ("HSET", _DORMANT, list(chain.from_iterable(self.dormant.items()))),
             ("HDEL", _AWAKE, list(self.dormant)),
             ("HSET", _RECEIPTS, list(chain.from_iterable(self.receipts.items()))),
             ("RPUSH", _SUMMARIES, self.summaries),
-            *(("HINCRBY", _TRAFFIC, list(count)) for count in self.traffic.items()),
+            *(("HINCRBY", _TRAFFIC, [b"%d" % day, b"%d" % n]) for day, n in self.traffic.items()),
         ]
         flat: list[Any] = []
         for command, key, arguments in writes:
             for start in range(0, len(arguments), _LUA_ARGUMENTS):
                 part = arguments[start : start + _LUA_ARGUMENTS]
-                flat += (command, key + 1, len(part), *part)
+                # Joined, since redis-py takes half a microsecond to pack each argument.
+                layout = "c%d" * len(part) % tuple(map(len, part))
+                flat += (command, key + 1, layout, b"".join(part))
         return flat
 
 
@@ -139,7 +143,7 @@ class Store:
             if conflict := features.state_conflict(FeatureSettings.model_validate_json(stored)):
                 raise PlaycastError(
                     f"model {model_name} does not fit the state in Redis: {conflict}; "
-                    "train with the same settings, or backfill a new namespace"
+                    "train it with --like the model in service, or backfill a new namespace"
                 )
             if int(shards) != self.shards:
                 raise PlaycastError(
@@ -165,7 +169,8 @@ class Store:
         if None in stored:
             raise LostClaim("a shard is missing from Redis")
         return {
-            n: Shard(n, Progress.decode(s), epoch) for n, s in zip(numbers, stored, strict=True)
+            number: Shard(number, Progress.decode(progress), epoch, server)
+            for number, (progress, server) in zip(numbers, stored, strict=True)
         }
 
     async def read_progress(self, claims: Iterable[Shard] = ()) -> list[Progress | None]:
@@ -201,7 +206,11 @@ class Store:
     ) -> tuple[int, dict[bytes, bytes]]:
         """The next cursor (0 at the end), and about `count` awake players."""
         ask = ("HSCAN", self._keys[claim.number][_AWAKE], cursor, "COUNT", count)
-        [(cursor, players)] = await self._read([ask], [claim])
+        which = self._script(f"return {_SERVER}", claim.number)
+        [(cursor, players), server] = await self._read([ask, which], [claim])
+        # Each process orders a hash in its own way, so another's cursor would skip players.
+        if server != claim.server:
+            raise LostClaim(f"shard {claim.number} is on another Redis process")
         return cursor, players
 
     async def put_model(self, model: Model) -> None:

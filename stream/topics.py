@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 import kafka.errors
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError, RequestTimedOutError
+from aiokafka.errors import KafkaError, RequestTimedOutError, for_code
+from aiokafka.protocol.commit import OffsetFetchRequest
 from kafka import KafkaAdminClient
 
 from playcast.stream.connections import kafka_options, kafka_unreachable, new_consumer, started
@@ -98,6 +99,20 @@ async def partitions_of(consumer: AIOKafkaConsumer, topics: Sequence[str]) -> li
         for topic in topics
         for partition in sorted(cluster.partitions_for_topic(topic))
     ]
+
+
+async def committed_offsets(
+    consumer: AIOKafkaConsumer, group: str, partitions: Sequence[TopicPartition]
+) -> dict[TopicPartition, int | None]:
+    """aiokafka's own `committed()` takes the reply of a coordinator that has moved for "none"."""
+    if not partitions:
+        return {}
+    ask = OffsetFetchRequest(group, [(each.topic, [each.partition]) for each in partitions])
+    reply = await consumer._coordinator._send_req(ask)
+    rows = [(topic, *row) for topic, own in reply.topics for row in own]
+    if code := reply.error_code or max((row[-1] for row in rows), default=0):
+        raise for_code(code)()
+    return {TopicPartition(topic, n): None if at < 0 else at for topic, n, at, *_ in rows}
 
 
 async def offset_ranges(

@@ -18,7 +18,7 @@ from playcast.telemetry.nested import fold
 from playcast.telemetry.plan import Plan
 from playcast.telemetry.readers import CsvReader, FrameReader, Reader
 from playcast.telemetry.schema import BOUNDS, REQUIRED
-from playcast.telemetry.sources import DAMAGED, Source, find_files, sources_in
+from playcast.telemetry.sources import DAMAGED, Source, find_files, passed_over, sources_in
 from playcast.telemetry.suggest import advice
 from playcast.telemetry.tally import Tally
 from playcast.telemetry.threads import in_threads
@@ -32,8 +32,13 @@ _ENOUGH_REJECTS = 1_000_000
 class Reading:
     """Iterate for the event frames, in file order; `tally` and `summary` then account for them."""
 
-    def __init__(self, readers: Callable[[], Iterable[Reader]], now_ms: int | None) -> None:
-        self.readers = readers
+    def __init__(
+        self,
+        readers: Callable[[], Iterable[Reader]],
+        now_ms: int | None,
+        skipped: Sequence[Path] = (),
+    ) -> None:
+        self.readers, self.skipped = readers, skipped
         self.tally = Tally()
         self._now_ms = time.time_ns() // 1_000_000 if now_ms is None else now_ms
 
@@ -41,8 +46,10 @@ class Reading:
     def rejected(self) -> int:
         return self.tally.rejected
 
-    def summary(self) -> str:
-        return self.tally.summary()
+    def summary(self, most_reasons: int | None = 10) -> str:
+        names = ", ".join(map(str, self.skipped[:3])) + (", ..." if self.skipped[3:] else "")
+        note = f"\n  Skipped for their extension: {names}. Name them to have them read"
+        return self.tally.summary(most_reasons) + note * bool(names)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         self.tally = Tally()
@@ -94,7 +101,9 @@ def read_files(
     """Read files, folders and globs. Events over 24 hours after `now_ms` are rejected."""
     files = find_files(paths)
     return Reading(
-        lambda: (r for path in files for r in _readers(path, mapping or Mapping())), now_ms
+        lambda: (r for path in files for r in _readers(path, mapping or Mapping())),
+        now_ms,
+        sorted(set(passed_over(paths)) - set(files)),
     )
 
 

@@ -23,7 +23,7 @@ def receipt_rows(rows: NDArray[np.void]) -> NDArray[np.intp]:
 
 
 def receipt_keys(payments: NDArray[np.void], transaction_ids: Sequence[str | None]) -> list[int]:
-    """A refund's key includes its amount, so that partial refunds of one sale all count."""
+    """A refund's key includes its amount, so that unequal partial refunds of a sale all count."""
     facts = (payments[name].tolist() for name in ("kind", "amount_micros", "event_key"))
     refund = int(Kind.REFUND)
     return [

@@ -194,8 +194,6 @@ class Mapping(Layout):
         settings["fields"] = settings.get("fields", {}) | columns
         settings["set"] = {k: v for k, v in self.set.items() if k not in columns} | values
         settings["format"] = format.lower() if format else self.format
-        if "currency" in values and not self.rates:
-            settings.setdefault("currency", values["currency"])
         try:
             return Mapping.model_validate(settings)
         except ValidationError as error:

@@ -14,9 +14,11 @@ from xxhash import xxh3_128_hexdigest
 from playcast.telemetry.cells import as_text, blank, coded, filled
 from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.mapping import Layout, Mapping, Rule, Source
+from playcast.telemetry.money import UNSTATED
 from playcast.telemetry.schema import FIELDS, REQUIRED
 
 Convert = Callable[[pl.Series], pl.Series]
+_UNIT = "amount_unit"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Plan:
         rules = [rule for layout in layouts for rule in _rules_of(layout)]
         if layouts[0] is mapping:
             rules.insert(0, _same_names(rules))
+        else:
+            rules = _keeping_vendor_units(rules, vendor_rules=len(list(_rules_of(layouts[0]))))
 
         def strongest(name: str) -> str | None:
             return next(filter(None, (getattr(each, name) for each in reversed(layouts))), None)
@@ -106,6 +110,26 @@ def _rules_of(layout: Layout) -> Iterator[Rule]:
     if layout.ignore:
         yield Rule(events=layout.ignore, drop=True)
     yield from layout.rules
+
+
+def _keeping_vendor_units(rules: list[Rule], vendor_rules: int) -> list[Rule]:
+    """A unit stated for all amounts is for those whose unit the vendor's format does not know."""
+    vendor, own = rules[:vendor_rules], rules[vendor_rules:]
+    general = [rule for rule in own if _is_general(rule)]
+    units = [rule.set[_UNIT] for rule in general if _UNIT in rule.set]
+    if not units or any("amount" in rule.fields for rule in general):
+        return rules
+
+    def with_unit(rule: Rule, unit: dict[str, str]) -> Rule:
+        others = {field: value for field, value in rule.set.items() if field != _UNIT}
+        return rule.model_copy(update={"set": others | unit})
+
+    stated = {_UNIT: units[-1]}
+    return [
+        Rule(set=stated),
+        *(with_unit(rule, stated) if rule.set.get(_UNIT) == UNSTATED else rule for rule in vendor),
+        *(with_unit(rule, {}) if _is_general(rule) else rule for rule in own),
+    ]
 
 
 def _same_names(rules: Sequence[Rule]) -> Rule:

@@ -18,7 +18,8 @@ from playcast.telemetry.errors import PlaycastError
 from playcast.telemetry.tables import COMPRESSIONS
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_IN_FOLDERS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", "", *COMPRESSIONS)
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", "", *COMPRESSIONS)
+_READ_IN_FOLDERS = (*_TABLES, *WORKBOOKS, ".zip")
 DAMAGED = (OSError, UnicodeError, zipfile.BadZipFile)
 
 
@@ -63,9 +64,7 @@ def _files_at(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if path.is_dir():
-        inside = filter(Path.is_file, sorted(path.rglob("*")))
-        suffixes = (*_IN_FOLDERS, *WORKBOOKS, ".zip")
-        files = [file for file in inside if _is_data(file.relative_to(path), suffixes)]
+        files = [file for file in _visible_in(path) if file.suffix.lower() in _READ_IN_FOLDERS]
         if not files:
             raise PlaycastError(f"the folder {path} holds no CSV, JSON, Parquet or Excel files")
         return files
@@ -77,10 +76,21 @@ def _files_at(path: Path) -> list[Path]:
     return [file for match in matches for file in _files_at(Path(match))]
 
 
-def _is_data(file: Path, suffixes: tuple[str, ...]) -> bool:
-    """Hidden files, Spark's `_SUCCESS` and Excel's `~$` locks are not."""
-    hidden = any(part.startswith((".", "_", "~$", "README")) for part in file.parts)
-    return file.suffix.lower() in suffixes and not hidden
+def passed_over(paths: Sequence[Path | str]) -> list[Path]:
+    """The files in these folders that are not read, though they may hold events."""
+    folders = filter(Path.is_dir, (Path(path).expanduser() for path in paths))
+    inside = (file for folder in folders for file in _visible_in(folder))
+    return [file for file in inside if file.suffix.lower() not in _READ_IN_FOLDERS]
+
+
+def _visible_in(folder: Path) -> list[Path]:
+    inside = filter(Path.is_file, sorted(folder.rglob("*")))
+    return [file for file in inside if not _is_hidden(file.relative_to(folder))]
+
+
+def _is_hidden(file: Path) -> bool:
+    """As are Spark's `_SUCCESS` and Excel's `~$` locks."""
+    return any(part.startswith((".", "_", "~$", "README")) for part in file.parts)
 
 
 def sources_in(path: Path) -> Iterator[Source]:
@@ -140,7 +150,7 @@ def _members(path: Path) -> Iterator[Source]:
 
     with zipfile.ZipFile(path) as archive:
         members = sorted(item.filename for item in archive.infolist() if not item.is_dir())
-    members = [member for member in members if _is_data(Path(member), _IN_FOLDERS)]
+    members = [m for m in members if Path(m).suffix.lower() in _TABLES and not _is_hidden(Path(m))]
     if not members:
         raise PlaycastError(f"{path} holds no .csv, .json or .parquet files")
     for member in members:

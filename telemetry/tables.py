@@ -16,8 +16,9 @@ _TEXT_FORMATS = (".csv", ".tsv", ".jsonl", ".json")
 _FORMATS = (*_TEXT_FORMATS, ".parquet", ".xlsx")
 _ALIASES = {".ndjson": ".jsonl", ".pq": ".parquet"}
 _EXCEL_ROWS = 1_048_575
-# Text that a spreadsheet would run. An id such as -Nx3_a or +4915 can call nothing.
+# Text that a spreadsheet would run. An id such as -Nx3_a, or one in base64, can call nothing.
 _FORMULA = r"^(\s*(?:[=@]|[-+].*[^\w.-]))"
+_BASE64 = r"^[A-Za-z0-9+/]{16,}={0,2}$"
 _TEXT = cs.string(include_categorical=True) | cs.enum()
 
 
@@ -83,7 +84,11 @@ def _write_text(frame: pl.DataFrame, path: Path, kind: str) -> None:
 
 
 def _delimited(frame: pl.DataFrame, kind: str, header: bool) -> str:
-    inert = _flat(frame).with_columns(_TEXT.cast(pl.String).str.replace(_FORMULA, "'${1}"))
+    text = _TEXT.cast(pl.String)
+    escaped = text.str.replace(_FORMULA, "'${1}")
+    inert = _flat(frame).with_columns(
+        pl.when(text.str.contains(_BASE64)).then(text).otherwise(escaped)
+    )
     return inert.write_csv(include_header=header, separator="\t" if kind == ".tsv" else ",")
 
 

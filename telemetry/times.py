@@ -47,11 +47,11 @@ def epoch_ms(epochs: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def is_packed_date(numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
-    return np.searchsorted(np.ravel(_PACKED), numbers, "right") % 2 == 1
+    return np.asarray(np.searchsorted(np.ravel(_PACKED), numbers, "right") % 2 == 1)
 
 
 def is_serial_day(numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
-    return np.searchsorted(_SERIAL_DAYS, numbers, "right") == 1
+    return np.asarray(np.searchsorted(_SERIAL_DAYS, numbers, "right") == 1)
 
 
 def as_time(

@@ -244,7 +244,10 @@ class _Checker:
     def _refuse_unrated(self, unrated: Mask, currency: pl.Series) -> None:
         if not unrated.any():
             return
-        advice = f"to {self.plan.mapping.currency}; add one under [mapping.rates]"
+        advice = (
+            f"to {self.plan.mapping.currency}; in playcast.toml, add one under [mapping.rates] "
+            "or change the currency of [mapping]"
+        )
         codes = currency.filter(unrated).unique().sort()
         for code in codes.filter(codes.str.contains("^[A-Z]{3}$")).head(200):
             self.reject(

@@ -105,10 +105,11 @@ class LtvLedger(Struct):
         """Note the cohort at day 7 and the one at day 14, and compare the latest that have both."""
         day, counts = summary.day, summary.counts
         if players := int(counts["ltv_players"]):
-            sums = (
+            observed, future, early = (
                 int(counts[name]) / UNIT for name in ("ltv_observed", "ltv_future", "ltv_early")
             )
-            self.cohorts = [*self.cohorts[1 - kept :], Cohort(day - FINAL_DAY + 1, players, *sums)]
+            cohort = Cohort(day - FINAL_DAY + 1, players, observed, future, early)
+            self.cohorts = [*self.cohorts[1 - kept :], cohort]
         for cohort in self.cohorts[-EARLY_DAY:]:
             if cohort.install_day == day - EARLY_DAY + 1 and counts["active"]:
                 cohort.early_actual = int(counts["early_spend"]) / UNIT

@@ -24,7 +24,7 @@ _UNWATCHED = ("weekday", "day_elapsed", "tenure_days", "tenure_hours", "played_s
 
 
 def tenure_bands(tenure_days: Ints) -> Ints:
-    return np.minimum(np.frexp(tenure_days)[1] - 1, BANDS - 1).astype(np.int64)
+    return np.asarray(np.minimum(np.frexp(tenure_days)[1] - 1, BANDS - 1), np.int64)
 
 
 def column_names(model: Model) -> tuple[str, ...]:

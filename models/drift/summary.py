@@ -146,7 +146,7 @@ def _count_values(close: DayClose, model: Model, rows: Ints, counts: np.void) ->
 def _new_players(close: DayClose, model: Model, rows: Ints) -> Ints:
     """Where installs are marked, a new face without one is a veteran."""
     arrival = "install_day" if model.settings.marks_installs else "first_day"
-    return rows[close.facts[arrival][rows] == close.day]
+    return np.compress(close.facts[arrival][rows] == close.day, rows)
 
 
 def _audience(close: DayClose, new: Ints) -> Counter[str]:

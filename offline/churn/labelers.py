@@ -90,7 +90,7 @@ def disengaged(before: Floats, after: Floats, ranked: NDArray[np.bool_]) -> NDAr
     and stopping is always disengaging.
     """
     fell = _quartile(after, after[ranked]) < _quartile(before, before[ranked])
-    return np.logical_or(fell, after == 0)
+    return np.asarray(fell | (after == 0))
 
 
 def trend(logins: Daily, middle: int, prl: int, pol: int) -> Labels:
@@ -134,7 +134,8 @@ def _post_logins(logins: Daily, middle: int, player: Ints, prl: int) -> tuple[In
 def _quartile(values: Floats, population: Floats) -> Ints:
     ordered = np.sort(population)
     twice_rank = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, side="right")
-    return np.minimum(twice_rank * _QUARTILES // max(2 * len(ordered), 1), _QUARTILES - 1)
+    quartile = twice_rank * _QUARTILES // max(2 * len(ordered), 1)
+    return np.asarray(np.minimum(quartile, _QUARTILES - 1))
 
 
 def _labels(player: Ints, first: int, cut: Ints | int, label: NDArray[np.bool_]) -> Labels:

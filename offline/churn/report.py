@@ -29,7 +29,6 @@ METHOD_NAMES = {
     ChurnMethod.BASELINE: "Days since last seen",
 }
 CHANCE = Line("Chance", [0, 1], [0, 1], guide=True)
-_BASELINE = METHOD_NAMES[ChurnMethod.BASELINE]
 _SUSPICIOUS_AUC = 0.99
 _IMPORTANCE_ROWS = 5_000
 _FEATURES_SHOWN = 14

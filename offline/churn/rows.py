@@ -95,13 +95,13 @@ def covered_days(history: History) -> Ints:
     busy = busy[busy >= busy[0]]
     following = np.searchsorted(busy[:-1], days)
     in_hole = (busy[following] != days) & (busy[following] - busy[following - 1] > _HOLE_DAYS)
-    return days[~in_hole & ~np.isin(days, calendar.outages)]
+    return np.compress(~in_hole & ~np.isin(days, calendar.outages), days)
 
 
 def labelled_days(history: History) -> Ints:
     """The days that are covered, as are the next 14. The labels of other days are unknown."""
     days = covered_days(history)
-    return days[:-WINDOW_DAYS][days[WINDOW_DAYS:] - days[:-WINDOW_DAYS] == WINDOW_DAYS]
+    return np.compress(days[WINDOW_DAYS:] - days[:-WINDOW_DAYS] == WINDOW_DAYS, days)
 
 
 def enough_days(history: History) -> Ints:

@@ -140,7 +140,9 @@ def _importance(experiment: Experiment) -> list[Block]:
         BarChart(f"Importance: {name.lower()}", measure, means[name].most_common(_FEATURES_SHOWN))
         for name, measure in measures.items()
     ]
-    rows = [[f, *(means[name][f] for name in measures)] for f, _ in means[FOREST].most_common()]
+    rows: list[list[Cell]] = [
+        [f, *(means[name][f] for name in measures)] for f, _ in means[FOREST].most_common()
+    ]
     columns = ("Feature", *(f"{name}: {measure}" for name, measure in measures.items()))
     title, formats = "Feature importance, sliding windows", dict.fromkeys(columns, ".4f")
     return [*charts, Table("churn_importance", title, columns, rows, formats)]

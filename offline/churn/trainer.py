@@ -37,7 +37,13 @@ def train_churn(
         trial = _trial(rows, TimeSplit.of(days), names, method)
         model = shipping.result()
     held_out = figures(trial.model, trial.rows[trial.rows.at_close]) if trial else {}
-    summary = {"method": model.method, "labelled_through": format_day(rows.day.max()), **held_out}
+    summary: dict[str, object] = {
+        "method": model.method,
+        "labelled_through": format_day(rows.day.max()),
+        **held_out,
+    }
+    if trial:
+        summary["once_learned"] = figures(model, trial.rows[trial.rows.at_close])
     return Trained(model, churn_findings(target, model, rows, trial), summary)
 
 

@@ -18,7 +18,8 @@ REPORT = "report.html"
 def render(title: str, subject: str, findings: Findings) -> str:
     """The page, verdict first. `subject` is a line under the title that says what was studied."""
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(source).render(
         title=title,
         subject=subject,
         findings=findings,

@@ -1,13 +1,13 @@
 """What a simulated player does on one day: whether to come, what to play, when to leave."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.random import exponential, geometric, normal, poisson, random
 from numpy.typing import NDArray
 
 from playcast.offline.simulator.population import NEVER
-from playcast.players.kernel import inner, kernel
+from playcast.players.kernel import inner, int64, kernel
 from playcast.telemetry.events import MEASURES, MICROS
 
 TYPES = (
@@ -21,7 +21,7 @@ TYPES = (
 (
     INSTALL, SESSION_START, SESSION_END, ROUND, PURCHASE, REFUND, CURRENCY, SOCIAL, AD_REVENUE,
     CLAIM_DAILY_REWARD, OPEN_SHOP, USE_BOOSTER, RAGE_QUIT, GUILD_RAID, FIRST_IDLE_ACTION,
-) = np.arange(15, dtype=np.uint8)  # fmt: skip
+) = cast(list[int], np.arange(15, dtype=np.uint8))  # fmt: skip
 IDLE_ACTIONS = len(TYPES) - int(FIRST_IDLE_ACTION)
 LEVEL_TYPES = ("normal", "timed", "boss")
 
@@ -66,7 +66,7 @@ def play_day(
     Returns how many players were dealt with and how many rows were written.
     """
     np.random.seed(seed)
-    used = done = np.int64(0)
+    used = done = int64(0)
     while done < len(awake) and used + MAX_ROWS_A_DAY <= len(rows):
         index, first = awake[done], used
         player: Record = players[index]

@@ -10,6 +10,7 @@ import numpy as np
 from aiohttp import web
 from aiokafka.errors import KafkaError
 
+from playcast.stream.connections import KafkaUnreachable
 from playcast.stream.http.access import needs
 from playcast.stream.http.bodies import MAX_EVENTS, EventError, Receipt
 from playcast.stream.http.server import json_response, too_large
@@ -40,7 +41,7 @@ def event_routes(decoder: Decoder, publish: Publish) -> list[web.RouteDef]:
         try:
             async with asyncio.timeout(KAFKA_TIMEOUT_S):
                 await publish(list(players.values()), [bytes(values[index]) for index in players])
-        except (KafkaError, TimeoutError):
+        except (KafkaError, KafkaUnreachable, TimeoutError):
             raise web.HTTPServiceUnavailable(
                 text="Kafka did not confirm the events; send them again with the same event ids"
             ) from None

@@ -13,6 +13,9 @@ from playcast.stream.http.server import json_response, too_large
 View = dict[str, Any]
 Lookup = Callable[[list[str]], Awaitable[list[View | None]]]
 
+# At once. They share the scorer's connections to Redis, which must never run out.
+_BULK_LOOKUPS = 8
+
 
 class SharedLookups:
     """A call costs about the same for one player as for twenty. It never waits to fill one."""
@@ -37,7 +40,7 @@ class SharedLookups:
 
 
 def player_routes(lookup: Lookup) -> list[web.RouteDef]:
-    shared = SharedLookups(lookup)
+    shared, bulk_turns = SharedLookups(lookup), asyncio.Semaphore(_BULK_LOOKUPS)
 
     async def one(request: web.Request) -> web.Response:
         player_id = request.match_info.get("player_id") or request.query.get("id")
@@ -59,7 +62,8 @@ def player_routes(lookup: Lookup) -> list[web.RouteDef]:
             raise web.HTTPBadRequest(
                 text=f'{fault["msg"]}; send {{"player_ids": ["ID", ...]}}'
             ) from None
-        return json_response({"players": await lookup(player_ids) if player_ids else []})
+        async with bulk_turns:
+            return json_response({"players": await lookup(player_ids) if player_ids else []})
 
     return [
         web.post("/players/lookup", many),

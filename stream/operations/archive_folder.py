@@ -90,7 +90,7 @@ class ArchiveFolder:
             return 0
         files, erased = sorted(self.path.glob(_FILES)), 0
         ids = pl.scan_parquet(files, glob=False).select(pl.col("player_id").unique())
-        everybody = ids.collect(engine="streaming").to_series() if files else []
+        everybody = ids.collect(engine="streaming").to_series() if files else pl.Series()
         is_gone = pl.col("player_id").is_in(list(filter(is_forgotten, everybody)))
         for file in files:
             table = pl.scan_parquet(file, glob=False)

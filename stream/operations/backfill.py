@@ -17,7 +17,7 @@ from playcast.models.drift.watch import Watch
 from playcast.models.pipeline import Pipeline
 from playcast.players.calendar import Calendar, format_day
 from playcast.stream import exclusion
-from playcast.stream.connections import execute
+from playcast.stream.connections import Command, execute
 from playcast.stream.control import BACKFILL, FORGOTTEN, control_messages
 from playcast.stream.monitor import save_watch
 from playcast.stream.operations import handover
@@ -167,8 +167,9 @@ async def _write(store: Store, name: str, player_ids: list[str], values: list[by
     keys = _keys(store, name)
     for start in range(0, len(player_ids), _PLAYERS_A_WRITE):
         ids = player_ids[start : start + _PLAYERS_A_WRITE]
+        pairs: list[Command] = [(player, values[start + i]) for i, player in enumerate(ids)]
         writes = [
-            ("HSET", keys[shard], *chain.from_iterable((ids[i], values[start + i]) for i in at))
+            ("HSET", keys[shard], *chain.from_iterable(pairs[i] for i in at))
             for shard, at in handover.by_shard(ids, store.shards).items()
         ]
         await execute(store.redis, writes)

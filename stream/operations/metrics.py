@@ -95,7 +95,7 @@ class WorkerMetrics(Collector):
         if archive := self._follower.control.entries.get(ARCHIVE):
             yield _gauge("archived_at_seconds", "When the archive last caught up", archive["at_s"])
         if self._monitor:
-            layers = [each.changes[0].family.layer for each in self._monitor.open_incidents]
+            layers = [str(each.changes[0].family.layer) for each in self._monitor.open_incidents]
             counts = {(layer,): layers.count(layer) for layer in _DRIFT_LAYERS}
             yield _gauges("drift_incidents", "Drift alerts not yet cleared", ["layer"], counts)
 

@@ -88,7 +88,7 @@ class Registry:
         if conflict := model.settings.state_conflict(built_with):
             raise ModelError(
                 f"model {model.name} does not fit the game's state: {conflict}; "
-                "train with the same settings, or backfill a new namespace"
+                "train it with --like the model in service, or backfill a new namespace"
             )
 
     async def note_first(self, publisher: Publisher, model: Model) -> None:

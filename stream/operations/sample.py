@@ -100,7 +100,7 @@ async def _pieces(sources: Sources, ranges: Ranges, is_chosen: pl.Expr) -> list[
 
 
 async def _snapshot(store: Store, players: list[str]) -> tuple[list[Progress], dict[str, bytes]]:
-    places, board, records = by_shard(players, store.shards), [], {}
+    places, board, records = by_shard(players, store.shards), [], dict[str, bytes]()
     for shard in range(store.shards):
         ids = [players[i] for i in places.get(shard, ())]
         keys = [store.settings.shard_key(shard, name) for name in ("meta", "awake", "dormant")]

@@ -1,6 +1,7 @@
 """How a game's deployment stands, read from Kafka and Redis with no worker's help."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from playcast.stream.store import Store
 from playcast.stream.topics import offset_ranges
 
 SCORER_GROUP = "scorer"
+# A new cluster makes its offsets topic when it is first asked about a group.
+_COORDINATOR_WAIT_S = 30
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,21 @@ async def count_workers(settings: StreamSettings) -> int:
     def ask() -> int:
         group = settings.group(SCORER_GROUP)
         with closing(KafkaAdminClient(**kafka_options(settings))) as admin:
-            return len(admin.describe_groups([group])[group]["members"])
+            described = admin.describe_groups([group])[group]
+        # A coordinator that is loading or has moved gives an error and no members.
+        if described["error"] and "GroupIdNotFound" not in described["error"]:
+            raise kafka.errors.CoordinatorNotAvailableError(described["error"])
+        return len(described["members"])
 
-    try:
-        return await asyncio.to_thread(ask)
-    except kafka.errors.KafkaError as error:
-        raise kafka_unreachable(settings, error) from None
+    deadline = time.monotonic() + _COORDINATOR_WAIT_S
+    while True:
+        try:
+            return await asyncio.to_thread(ask)
+        except kafka.errors.KafkaError as error:
+            is_passing = isinstance(error, kafka.errors.CoordinatorNotAvailableError)
+            if not is_passing or time.monotonic() > deadline:
+                raise kafka_unreachable(settings, error) from None
+        await asyncio.sleep(0.5)
 
 
 async def _unread(

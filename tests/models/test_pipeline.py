@@ -1,7 +1,6 @@
 import dataclasses
 import json
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -9,7 +8,7 @@ from playcast.models.model import Model
 from playcast.models.outputs import ChurnScore, LtvScore
 from playcast.models.pipeline import Pipeline
 from playcast.offline.history import History
-from playcast.offline.run import Run, emitted
+from playcast.offline.run import emitted
 from playcast.offline.scoring import score_table
 from playcast.offline.simulator import simulate
 from playcast.players.calendar import DAY_MS, Calendar, format_day
@@ -146,14 +145,3 @@ def test_a_day_of_total_outage_raises_nobodys_risk(model, log):
     assert not [each for each in closes(outputs) if each["as_of"][:10] == format_day(outage)]
     valued = {each["player_id"] for each in outputs if each["kind"] == "ltv" and each["day"] == 7}
     assert len(valued) == score_table(History.load([broken]), model)["ltv_future"].count()
-
-
-def test_returns_count_each_served_score_whose_player_came_back(model, log):
-    history = History.load([log])
-    day = history.first_day + 20
-    steps = [step.closed for _, step in Run(history, Pipeline(model)).steps() if step.closed]
-    [close] = [each for each in steps if each.day == day]
-    returned = sum(each.returns()[each.day - day - 1] for each in steps if 0 < each.day - day <= 14)
-    later = log.filter("play", (pl.col("time_ms") // DAY_MS).is_between(day + 1, day + 14))
-    came_back = np.isin(close.player_ids, later["player_id"].to_list())
-    assert returned.sum() == (close.scored & came_back).sum() > 0

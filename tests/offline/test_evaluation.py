@@ -49,3 +49,11 @@ def test_a_model_that_drops_a_part_is_worse_even_without_labels(model):
 def test_days_that_neither_model_learned_from_are_preferred(model, history):
     older = replace(model, ltv=None, training={"churn": {"labelled_through": "2025-12-07"}})
     assert weigh(older, older, history).lines[0].startswith("Churn, 2025-12-08 to 2025-12-17")
+
+
+def test_a_model_gains_nothing_from_having_learned_the_rows_by_heart(model, history):
+    model = replace(model, ltv=None)
+    trial = model.training["churn"]
+    overfitted = replace(model, training={"churn": trial | {"auc": trial["auc"] - 0.05}})
+    (fault,) = weigh(overfitted, model, history).worse
+    assert "AUC" in fault

@@ -61,3 +61,9 @@ def test_an_unknown_zone_or_day_is_named():
         Calendar("Mars/Olympus")
     with pytest.raises(PlaycastError, match="03/04/2024"):
         parse_day("03/04/2024")
+
+
+def test_a_lasting_fall_in_traffic_stops_being_an_outage():
+    beta, afterwards = dict.fromkeys(range(100, 103), 5000), dict.fromkeys(range(103, 140), 80)
+    assert Calendar("UTC", beta | afterwards).outages == list(range(103, 117))
+    assert Calendar("UTC", beta, through_day=139).outages == list(range(103, 140))

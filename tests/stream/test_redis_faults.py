@@ -1,10 +1,15 @@
 """A Redis of our own that goes down, fills up, loses its last writes, or loses everything."""
 
+import asyncio
+
 import pytest
 from kafka import TopicPartition
 
+from playcast.stream.connections import open_redis
+from playcast.stream.consumer import LostClaim
 from playcast.stream.control import BACKFILL, control_messages
 from playcast.stream.settings import REPLAYED_HEADER
+from playcast.stream.store import Store
 from tests.logs import DAY_0, event, frame_of
 from tests.servers import Redis
 from tests.stream.harness import Deployment
@@ -98,3 +103,21 @@ def test_a_redis_that_starts_evicting_is_refused(live):
     live.redis().config_set("maxmemory-policy", "allkeys-lru")
     assert worker.wait() == 1
     assert "allkeys-lru" in worker.log and "noeviction" in worker.log
+
+
+def test_a_close_starts_again_when_its_scan_meets_another_redis_process(live, server):
+    play(live).stop()
+
+    async def scan_across_a_restart():
+        async with open_redis(live.settings) as client:
+            store = Store(client, live.settings, live.shards)
+            [shard] = (await store.claim([0])).values()
+            await store.scan_awake(shard, 0, 10)
+            await client.save()
+            server.kill()
+            server.start()
+            await client.connection_pool.disconnect()
+            with pytest.raises(LostClaim, match="another Redis process"):
+                await store.scan_awake(shard, 0, 10)
+
+    asyncio.run(scan_across_a_restart())

@@ -30,7 +30,7 @@ def record(offset, value):
 
 def parcels_from(source, size):
     """Forward the next records, three events in each, as a sender would before it saves."""
-    feed = Feed(TopicPartition("events", 0), Shard(0, Progress(Source(0)), ""), source)
+    feed = Feed(TopicPartition("events", 0), Shard(0, Progress(Source(0)), "", b""), source)
     offsets = range(source.offset, min(source.offset + size, 10))
     feed.add([record(n, b"[%b]" % b",".join(VALUES[3 * n : 3 * n + 3])) for n in offsets])
     taken = feed.peek(size)

@@ -119,6 +119,11 @@ def test_gameanalytics_reads_bare_events_and_takes_no_category_path_for_an_id():
     assert features([decoded.frame])["spend_total"][0] == pytest.approx(3 * 4.99)
     assert ["amount_unit" in reject.reason for reject in decoded.rejects] == [True]
 
+    yen = VENDORS["gameanalytics"].mapping.with_flags(set=["amount_unit=whole"])
+    yen = yen.model_copy(update={"rates": {"JPY": 0.001}})
+    amounts = decode_frame([bare, bare | {"currency": "JPY"}], yen).frame["amount_micros"]
+    assert amounts.to_list() == [4_990_000, 499_000]
+
 
 def test_playfab_v2_is_the_same_player_as_v1_and_titles_are_not_players():
     v1 = {"EventName": "player_logged_in", "EntityType": "player", "EntityId": "M1"}

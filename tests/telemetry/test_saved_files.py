@@ -291,3 +291,11 @@ BROKEN = {
 def test_a_file_that_cannot_be_used_fails_and_names_the_cause(read, cause):
     with pytest.raises(PlaycastError, match=cause):
         read(BROKEN[cause])
+
+
+def test_a_file_that_a_folder_passes_over_is_named(tmp_path):
+    for name in ("a.csv", "a.csv.1"):
+        (tmp_path / name).write_text("player_id,time,type\nana,2025-01-06,round\n")
+    reading = read_files([tmp_path])
+    assert reading.collect().height == 1
+    assert "a.csv.1" in reading.summary()

@@ -11,7 +11,7 @@ from playcast.telemetry.files import read_files
 from playcast.telemetry.frames import write_events
 from playcast.telemetry.tables import write_table
 
-IDS = ["=1+1", "@SUM(A1)", "-2+3", "\t=1", "<b>", "-Nx3_a", "007"]
+IDS = ["=1+1", "@SUM(A1)", "-2+3", "\t=1", "<b>", "-Nx3_a", "007", "+ab/cdEFgh+ijkLM09xyzQ=="]
 TABLE = pl.DataFrame({"player_id": IDS, "delta": -1.5})
 
 

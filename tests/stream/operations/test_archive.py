@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from playcast import api
 from playcast.stream.operations import archive, archive_folder
 from playcast.stream.operations.archive_folder import ArchiveFolder
 from playcast.telemetry.errors import PlaycastError
@@ -76,6 +77,9 @@ def test_an_export_that_overlaps_the_archive_counts_each_event_once(live, log, t
     live.do("backfill", tmp_path / "archive", export, "--model", live.model)
 
     assert f"against {log.height:,} events: 0 differ" in live.do("audit", live.file_of(log))
+    assert_frame_equal(
+        api.features([tmp_path / "archive", export]), api.features(live.file_of(log))
+    )
 
 
 def test_it_is_read_beside_files_that_need_a_mapping(log, tmp_path):

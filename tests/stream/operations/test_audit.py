@@ -25,7 +25,7 @@ def test_live_state_agrees_with_files_archive_and_a_topic_that_is_ahead(live, lo
     assert f"against {counted:,} events: 0 differ" in live.do(
         "audit", files, folder, "--sample", 9999
     )
-    checked = int(live.do("audit", files, folder, "--sample", 100).split()[1])
+    checked = int(live.do("audit", files, folder, "--sample", 100).split("Checked")[1].split()[0])
     assert 50 < checked < 150
 
 

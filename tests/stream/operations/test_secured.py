@@ -12,7 +12,7 @@ from tests.stream.operations.commands import Operator, at, between, health, no_i
 from tests.stream.operations.test_models import twin, wait_for_model
 
 # The rules in docs/production.md.
-ACL = "~{}:* +@all -@dangerous +info"
+ACL = "~{}:* +@all -@dangerous +info +cluster|slots"
 
 
 def go_live(live, log):

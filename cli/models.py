@@ -1,6 +1,7 @@
 """`playcast model list`, `promote` and `rollback`."""
 
 import json
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
     from playcast.telemetry.mapping import Mapping
 
 app = typer.Typer(help="List, promote and roll back the models in service.", no_args_is_help=True)
+
+_TOO_FEW = (
+    "the events are too few or too new to compare the models on; name files with more history, "
+    "or give --force to promote without comparing"
+)
 
 
 @app.command("list")
@@ -129,6 +135,9 @@ def _recent_history(
         entry = sources.control.entries.get(ARCHIVE)
         if not (entry and is_archive(Path(entry["folder"]))):
             frames = read_history(sources.settings, sources.mapping)
+            if (first := next(frames, None)) is None:
+                raise PlaycastError(_TOO_FEW)
+            frames = chain([first], frames)
             return options.history_of(frames, model.settings.timezone, None)
         files, mapping = [Path(entry["folder"])], sources.mapping
     return options.load_history(files, mapping, model.settings)
@@ -146,7 +155,4 @@ def _refuse_worse(candidate: "Model", current: "Model", history: "History") -> N
             f"({'; '.join(verdict.worse)}); give --force to promote it anyway"
         )
     if not verdict.judged:
-        raise PlaycastError(
-            "these events are too few or too new to compare the models on; name files with "
-            "more history, or give --force to promote without comparing"
-        )
+        raise PlaycastError(_TOO_FEW)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from playcast.cli import options
-from playcast.cli.operations_files import read_log
 from playcast.cli.options import Files, Format, Map, ModelPath, Set
 from playcast.telemetry.errors import PlaycastError
 
@@ -38,6 +37,7 @@ def backfill(
     """Load a game's history into Redis, before going live. Messages nobody."""
     import asyncio
 
+    from playcast.cli.log import read_log
     from playcast.cli.settings import load_settings
     from playcast.models.model import Model
     from playcast.models.pipeline import Pipeline
@@ -63,8 +63,10 @@ def backfill(
     served, survey = asyncio.run(look(Model.load(model)))
     options.check_currency(mapping, served.settings)
     now_ms, forgotten = time.time_ns() // 1_000_000, survey.sources.forgotten
-    frames = (frame.filter(forgotten.kept_in(frame)) for frame in read_log(files, mapping))
+    reading = read_log(files, mapping)
+    frames = (frame.filter(forgotten.kept_in(frame)) for frame in reading)
     history = options.history_of(frames, served.settings.timezone, None)
+    options.note(reading.summary())
     past = Backfill(history, Pipeline(served, settings.rules))
     if not force:
         survey.refuse_gap(past)
@@ -100,8 +102,7 @@ def archive(
         async with connect(settings.stream) as (store, publisher):
             return await catch_up(store, publisher, settings.mapping, folder)
 
-    settings = load_settings()
-    while True:
+    def once() -> None:
         done = asyncio.run(run())
         erased = f", and erased {done.erased:,} of forgotten players" if done.erased else ""
         typer.echo(f"Archived {done.events:,} events to {folder}{erased}")
@@ -110,8 +111,16 @@ def archive(
                 f"{'; '.join(done.gaps)} expired before they were archived. All later events "
                 "are in; archive more often, or keep the topics longer"
             )
-        if every is None:
-            return
+
+    settings = load_settings()
+    if every is None:
+        return once()
+    while True:
+        try:
+            once()
+        except PlaycastError as error:
+            # Stopping would let more records expire.
+            options.note(f"Error: {error}. Trying again in {every} s")
         time.sleep(every)
 
 
@@ -132,6 +141,7 @@ def audit(
     """Recompute players from history and compare them with Redis. Exits with 1 if any differ."""
     import asyncio
 
+    from playcast.cli.log import read_log
     from playcast.cli.settings import load_settings
     from playcast.offline.audit import differences
     from playcast.stream.connections import open_redis
@@ -149,6 +159,8 @@ def audit(
     mapping = settings.mapping.with_flags(map_, set_, format_)
     history = read_log(files, mapping) if files else None
     taken = asyncio.run(take())
+    if history:
+        options.note(history.summary())
     found = list(
         differences(taken.events, taken.records, taken.settings, taken.calendar, taken.closed_day)
     )
