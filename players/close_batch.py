@@ -22,7 +22,7 @@ from playcast.players.ltv_features import (
     write_ltv_features,
 )
 from playcast.players.status import CLOSED_DAY, FACTS, LTV_DAY, STATUS_WIDTH, write_facts
-from playcast.players.varints import copy_bytes
+from playcast.players.varints import copy_bytes, write_code
 
 # Until this day of a player's life closes, a late event revises the day-7 prediction.
 FIRST_WEEK_KEPT_DAYS = 21
@@ -56,6 +56,7 @@ def close_batch(game: Game, buffer: Bytes, record_starts: Ints, day: int) -> Clo
     for player in range(players):
         stop = record_starts[player + 1]
         count, at = record.read_status(buffer, record_starts[player], stop, status[player])
+        states_start, stored_count = at, count
         if count > len(states):
             states = record.new_states(2 * count)
         ids_start, count = record.read_states(game, buffer, at, states, count), max(count, 1)
@@ -74,9 +75,13 @@ def close_batch(game: Game, buffer: Bytes, record_starts: Ints, day: int) -> Clo
         has_later_events = record.index_as_of(states, day) < count - 1
         shrunk[player] = not has_later_events and missed_days(game, state, day) >= WINDOW_DAYS
         kept = states[record.index_as_of(states, day + 1) : count]
-        _drop_spent_detail(kept, day, shrunk[player])
+        dropped = _drop_spent_detail(kept, day, shrunk[player])
         bodies = record.with_room(bodies, body_starts[player], record.body_bound(kept))
-        at = record.write_states(game, bodies, body_starts[player], kept, buffer)
+        if dropped or len(kept) != stored_count:
+            at = record.write_states(game, bodies, body_starts[player], kept, buffer)
+        else:
+            at = write_code(bodies, body_starts[player], count)
+            at = copy_bytes(bodies, at, buffer, states_start, ids_start)
         forgets_ids = shrunk[player] and day - newest[s.FIRST_DAY] >= WINDOW_DAYS
         body_starts[player + 1] = copy_bytes(
             bodies, at, buffer, stop if forgets_ids else ids_start, stop
@@ -95,14 +100,19 @@ def _ltv_due(game: Game, state: Ints, day: int, last_ltv_day: int) -> int:
 
 
 @inner
-def _drop_spent_detail(states: Ints, day: int, lapsed: bool) -> None:
+def _drop_spent_detail(states: Ints, day: int, lapsed: bool) -> bool:
+    """Returns whether any state changed."""
+    dropped = False
     for index in range(len(states)):
         state = states[index]
         age = day - state[s.FIRST_DAY] + 1 if state[s.SEEN] else 0
         if lapsed and age > WINDOW_DAYS:
             s.shrink(state)
+            dropped = True
         elif age >= FIRST_WEEK_KEPT_DAYS and not state[s.WEEK_DROPPED]:
             s.drop_first_week(state)
+            dropped = True
+    return dropped
 
 
 @kernel

@@ -257,6 +257,7 @@ class Redis(Server):
             "port": self.port,
             "appendonly": "yes",
             "save": '""',
+            "rdbcompression": "no",
             "maxmemory-policy": "noeviction",
             **self.settings,
         }
