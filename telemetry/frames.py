@@ -103,11 +103,22 @@ def _as_written(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _json_lines(frame: pl.DataFrame) -> pl.Series:
-    table = _as_written(frame)
+    if frame.is_empty():
+        return pl.Series(dtype=pl.String)
+    # Each type has few of the fields, so type by type there are few nulls to write and remove.
+    kind = pl.when(pl.col("type").is_in(list(KINDS))).then("type")
+    table = _as_written(frame).with_columns(kind=kind).with_row_index("row")
+    parts = [
+        part.select("row", line=_json_line(part.drop("row")))
+        for part in table.partition_by("kind", include_key=False)
+    ]
+    return pl.concat(parts).sort("row")["line"]
+
+
+def _json_line(table: pl.DataFrame) -> pl.Expr:
     used = [column.name for column in table if column.null_count() < table.height]
-    text = table.select(pl.struct(used or "player_id").struct.json_encode()).to_series()
-    # A quote inside a string is escaped, so neither pattern can match within one.
-    return text.str.replace_all(r',"[a-z_]+":null', "")
+    # A quote inside a string is escaped, so the pattern cannot match within one.
+    return pl.struct(used).struct.json_encode().str.replace_all(r',"[a-z_]+":null', "")
 
 
 def write_events(frames: pl.DataFrame | Iterable[pl.DataFrame], path: Path | str) -> None:
