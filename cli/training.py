@@ -96,7 +96,7 @@ def compare(
     set_: Set = None,
     format_: Format = None,
 ) -> None:
-    """Run the churn study of Rothmeier et al. and the LTV study of Sifa et al. on a log."""
+    """Run two papers' studies on a log: churn (Rothmeier et al.) and LTV (Sifa et al.)."""
     from playcast.cli.settings import load_settings
     from playcast.offline import comparison, training
 

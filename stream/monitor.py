@@ -45,6 +45,8 @@ class _Part(NamedTuple):
 
 
 class DriftService(Service):
+    mundane_level = "debug"
+
     def __init__(self, context: Context, is_judge: Callable[[], bool]) -> None:
         super().__init__()
         self._context, self._is_judge = context, is_judge

@@ -27,22 +27,24 @@ _COLUMNS = {
     "transaction_id": "order_id receipt_id purchase_id txn_id",
     "amount": "revenue price $revenue amount_usd price_usd revenue_usd dollar_value spend usd "
     "amount_cents price_cents cents amount_micros price_micros",
-    "currency": "currency_code",
+    "currency": "currency_code ccy",
     "level": "level_number level_num stage",
     "score": "points",
     "won": "win success is_win",
     "duration_s": "duration_sec duration_seconds seconds",
-    "country": "country_code",
+    "country": "country_code geo",
     "os": "platform os_name",
     "channel": "media_source utm_source network",
     "campaign": "campaign_name utm_campaign",
 }
 # What events, and tables of one kind of event, are often called.
 _TYPES = {
-    "install": "install first_open first_launch signup registration register",
+    "install": "install installed app_install app_installed first_open first_launch signup "
+    "registration register",
     "session_start": "session login app_open app_launch session_begin",
     "session_end": "logout app_close",
-    "round": "round match game_over level_end level_complete level_completed level_fail",
+    "round": "round match game_over level_end level_complete level_completed level_fail "
+    "level_finished",
     "purchase": "purchase payment iap in_app_purchase order transaction",
     "refund": "refund chargeback",
 }
@@ -53,6 +55,7 @@ _SIGNATURES = (
     ("playfab", "EventName", "EntityId"),
     ("playfab", "FullName.Name", "Entity.Id"),
 )
+_COMMON_CURRENCIES = {"USD", "EUR", "GBP", "JPY"}
 _LATEST_MS = 4_102_444_800_000  # 2100
 
 
@@ -107,7 +110,8 @@ def suggest(sample: Sample, plan: Plan, name: str) -> Suggestion:
         if column := _by_name(each, sample if each == "player_id" else free):
             fields[each] = column
             free.pop(column, None)
-    for each, choose in (("time", _time), ("type", _type), ("player_id", _player)):
+    by_values = {"time": _time, "type": _type, "currency": _currency, "amount": _amount}
+    for each, choose in (by_values | {"player_id": _player}).items():
         if each in missing and each not in fields and (column := choose(free)):
             fields[each] = column
             del free[column]
@@ -166,6 +170,15 @@ def _type(columns: Sample) -> str | None:
         return sum(type_name(v) in KINDS or bool(likely_type(v)) for v in set(columns[column]))
 
     return max(filter(known, columns), key=known, default=None)
+
+
+def _currency(columns: Sample) -> str | None:
+    """Unless it is mapped, every amount is taken to be in the reporting currency."""
+    return next((c for c in columns if _COMMON_CURRENCIES & {v.upper() for v in columns[c]}), None)
+
+
+def _amount(columns: Sample) -> str | None:
+    return next((c for c in columns if re.search("price|revenue|amount", fold(c))), None)
 
 
 def _player(columns: Sample) -> str | None:

@@ -19,6 +19,8 @@ from playcast.telemetry.decoder import Decoder
 
 
 class HttpService(Service):
+    mundane_level = "debug"
+
     def __init__(
         self,
         settings: HttpSettings,

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 
 class Follower(Service):
+    mundane_level = "debug"
+
     def __init__(self, context: Context, scorer: Scorer) -> None:
         super().__init__()
         self._context, self._scorer = context, scorer

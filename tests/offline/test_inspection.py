@@ -116,3 +116,11 @@ def test_a_mostly_rejected_file_shows_its_columns_and_fails_with_the_cause(playc
     assert done.returncode == 1
     assert r"\x1b[2J[bold]a" in done.stdout
     assert "1 of 1 rows" in done.stderr
+
+
+def test_money_columns_are_found_under_unfamiliar_names(playcast, tmp_path):
+    (tmp_path / "log.csv").write_text(
+        "player_id,time,type,Gross Price,Paid In\nana,2025-01-06,purchase,4.99,USD\n"
+    )
+    printed = playcast("inspect", tmp_path / "log.csv", check=False).stdout
+    assert 'fields.amount = "Gross Price"' in printed and 'fields.currency = "Paid In"' in printed

@@ -25,11 +25,14 @@ from tests.stream.operations.commands import Operator, between
 NAMESPACE, SHARDS = "stored", 2
 TOPICS = ("events", "routed", "ad_exclusion", "control", "models")
 BACKFILLED_MS, STORED_MS = (LAST_DAY - 12) * DAY_MS, (LAST_DAY - 8) * DAY_MS + DAY_MS // 2
+_TRAINED_TYPES = ["install", "purchase", "claim_daily_reward"]
 
 
 def trained_model():
     options = TrainingOptions(ltv_horizon_days=30, ltv_model="blend", disengagement=True)
-    return train(History.load(simulate(3000, 90, seed=1)), options).model
+    # With few features that vary, the nets are small.
+    log = pl.concat(simulate(2500, 90, seed=1)).filter(pl.col("type").is_in(_TRAINED_TYPES))
+    return train(History.load([log]), options).model
 
 
 def redis_contents(client):
