@@ -54,6 +54,7 @@ def test_every_command_and_flag_exists(page):
 @every_page
 def test_every_settings_example_loads(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PLAYCAST_KAFKA_USERNAME", "playcast")
     monkeypatch.setenv("PLAYCAST_KAFKA_PASSWORD", "kept out of the file")
     for block in blocks(page, "toml"):
         Path("playcast.toml").write_text(block)

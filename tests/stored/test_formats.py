@@ -46,8 +46,10 @@ def assert_holds(found, expected):
     if isinstance(expected, dict):
         for name, value in expected.items():
             assert_holds(found[name], value)
-    else:
+    elif isinstance(expected, float):
         assert found == pytest.approx(expected, rel=1e-4, abs=1e-4)
+    else:
+        assert found == expected
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
