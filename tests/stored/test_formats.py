@@ -59,7 +59,7 @@ def test_a_stored_game_opens_whole_and_goes_on(release, services, tmp_path):
     archive = shutil.copytree(release / "archive", tmp_path / "archive")
     with Operator(services | {"PLAYCAST_SHARDS": str(SHARDS)}, release / "model", tmp_path) as game:
         restore(game, stored)
-        players = game.players(log["player_id"].unique().sort())
+        players = json.loads(json.dumps(game.players(log["player_id"].unique().sort())))
         for found, expected in zip(players, stored["players"], strict=True):
             assert_holds(found, expected)
 
