@@ -129,7 +129,8 @@ def test_the_retraining_loop(live, game, tmp_path):
     live.drain()
 
     live.do("archive", folder)
-    live.run("train", early, folder, "--ltv-horizon", 30, "--out", tmp_path / "new")
+    flags = ("--like", live.model, "--ltv-horizon", 30)
+    live.run("train", early, folder, *flags, "--out", tmp_path / "new")
     live.do("model", "promote", tmp_path / "new")
     wait_for_model(live, [worker], Model.load(tmp_path / "new").name)
     assert ": 0 differ" in live.do("audit", early, folder)
