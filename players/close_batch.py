@@ -61,7 +61,9 @@ def close_batch(game: Game, buffer: Bytes, record_starts: Ints, day: int) -> Clo
             states = record.new_states(2 * count)
         ids_start, count = record.read_states(game, buffer, at, states, count), max(count, 1)
         state, newest = states[record.index_as_of(states, day)], states[count - 1]
-        due[player] = status[player, CLOSED_DAY] < day and state[s.SEEN] > 0
+        # A later day's newcomer has no as-of copy left if this close is being run again.
+        was_seen = state[s.SEEN] > 0 and state[s.FIRST_DAY] <= day
+        due[player] = was_seen and status[player, CLOSED_DAY] < day
         if due[player]:
             write_facts(game, state, day, facts[player])
             write_churn_features(

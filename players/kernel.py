@@ -36,8 +36,17 @@ def _cache_folder() -> str:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:  # a service account may have no home to write to
-        return tempfile.mkdtemp(prefix="playcast-kernels-")
+        return str(_own_temporary_folder() / digest)
     return str(folder)
+
+
+def _own_temporary_folder() -> Path:
+    folder = Path(tempfile.gettempdir(), f"playcast-kernels-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    # What is cached gets run, so nobody else may have made the folder or be able to write to it.
+    found = folder.lstat()
+    is_private = found.st_uid == os.getuid() and not found.st_mode & 0o077
+    return folder if is_private else Path(tempfile.mkdtemp(prefix="playcast-kernels-"))
 
 
 _CACHE_FOLDER = _cache_folder()

@@ -87,3 +87,13 @@ def test_a_record_from_a_later_release_is_refused_by_name():
     live.records["ana"] = b"\x7f\x00"
     with pytest.raises(PlaycastError, match=r"'ana'.*format 127"):
         live.fold(event("ana", 0))
+
+
+def test_a_close_that_is_run_again_still_passes_over_the_next_days_newcomer():
+    live = Live()
+    live.fold(event("ana", 1, "purchase", amount=1))
+    live.close(0)
+    live.closed_day -= 1
+    live.close(0)
+    assert live.closes[0].player_ids == []
+    assert live.outputs == []
