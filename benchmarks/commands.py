@@ -20,6 +20,7 @@ from benchmarks.common import (
     game_model,
     new_parser,
     save,
+    saved,
     say,
 )
 from scripts.servers import Kafka, Redis
@@ -99,7 +100,8 @@ def main() -> None:
         }
         figures = {"start_up": time_start_up(folder), "commands": costs}
     if options.save:
-        save("commands", figures)
+        others = saved("commands")["commands"] if options.commands else {}
+        save("commands", figures | {"commands": others | costs})
 
 
 if __name__ == "__main__":

@@ -50,8 +50,8 @@ def add_payers(
     rows, closed, paid_day = rows[recent], closed[recent], paid_day[recent]
     status["ad_free"][rows] = PAYER
     paid_ms = facts["paid_ms"][rows]
-    # A late payment must still outrank the removal that it undoes.
-    known_ms = np.maximum(paid_ms, calendar.close_ms(closed) + 1)
+    # Ordered by the open day: whichever of its payments comes first, it follows the last close.
+    known_ms = calendar.close_ms(closed) + 1
     names = [f"{format_day(day)}:paid" for day in paid_day.tolist()]
     chosen = [player_ids[row] for row in rows.tolist()]
     head = envelope("ad_exclusion", model.name, chosen, known_ms, np.zeros_like(rows), names)

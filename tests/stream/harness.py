@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -311,8 +312,13 @@ class Oracle:
 
 
 def _lasting(line):
-    """Mid-day scores merge within a batch, so they alone differ between runs."""
-    return None if line is None or b'"trigger":"activity"' in line else line
+    """What is the same on every run. Mid-day scores are not, as they merge within a batch.
+
+    Nor is the time of a payer's exclusion, if two payments of its day come out of order.
+    """
+    if line is None or b'"trigger":"activity"' in line:
+        return None
+    return re.sub(rb"T[\d:]+Z", b"", line) if b':paid"' in line else line
 
 
 def _as_in_tables(view):
