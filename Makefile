@@ -38,6 +38,9 @@ bench: setup .venv-peers/.installed ## Run every benchmark, and put the figures 
 	$(BIN)/python -m benchmarks.commands --save
 	$(BIN)/python -m benchmarks.scale --save
 	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks.decode
+	$(BIN)/python -m benchmarks.actions
+	$(BIN)/python -m benchmarks.drift_cost
 
 lock: $(BIN)/uv ## Pin new dependencies; OPTIONS=--upgrade moves every pin
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -3,6 +3,7 @@
 A replay closes a day every few thousand events, so this is far more than a live game pays.
 """
 
+import argparse
 import asyncio
 import json
 import subprocess
@@ -13,7 +14,7 @@ import types
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.common import PLAYCAST, ROOT, Figures, cpu_s, game, game_model, new_parser, save
+from benchmarks.common import PLAYCAST, ROOT, Figures, cpu_s, game, game_model
 from benchmarks.engines import Playcast
 from playcast.offline.simulator import LAST_DAY
 from playcast.stream.monitor import read_monitor
@@ -85,15 +86,13 @@ async def measure(engine: Timed, log: Path) -> Figures:
 
 
 def main() -> None:
-    parser = new_parser(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--players", type=int, default=12_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, Kafka(Path(name, "kafka")) as kafka:
         engine = Timed(kafka.address, Path(name, "game"), game_model())
         figures = asyncio.run(measure(engine, game(options.players)))
     print(json.dumps(figures))
-    if options.save:
-        save("drift_cost", figures)
 
 
 if __name__ == "__main__":
