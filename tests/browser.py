@@ -1,5 +1,6 @@
 """Headless Chromium, kept from every host but this one."""
 
+import os
 import subprocess
 import tempfile
 
@@ -10,7 +11,7 @@ def rendered(url, *flags):
         command = [
             "chromium",
             "--headless",
-            "--no-sandbox",  # which containers do not allow
+            *(["--no-sandbox"] if os.geteuid() == 0 else []),  # or it refuses to start
             "--no-proxy-server",
             "--disable-gpu",
             "--disable-dev-shm-usage",
