@@ -13,6 +13,7 @@ import polars as pl
 
 from benchmarks.vendors import VENDORS
 from playcast.offline.simulator import simulate
+from playcast.stream.worker import tune_process
 from playcast.telemetry.decoder import Decoder
 from playcast.telemetry.files import read_files
 from playcast.telemetry.frames import encode, write_events
@@ -59,6 +60,7 @@ def files(game: pl.DataFrame) -> None:
 def main() -> None:
     game = pl.concat(simulate(players=8000, days=60, seed=0))
     recent = game.tail(100_000)
+    tune_process()
     print("Simulated events, unless a row says otherwise.\n")
     print("| Live format | Bytes | Events per CPU second | CPU ms for 1 | CPU ms for 100 |")
     print("|---|---|---|---|---|")

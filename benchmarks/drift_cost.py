@@ -1,6 +1,6 @@
 """The share of a worker's CPU time that drift monitoring takes, while it replays a game.
 
-A replay closes a day every few thousand events, so this is far more than a live game pays.
+The cost is mostly fixed for each day, so a game with more events a day pays a smaller share.
 """
 
 import argparse

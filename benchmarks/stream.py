@@ -15,7 +15,7 @@ import polars as pl
 
 from benchmarks import workloads
 from benchmarks.common import game, game_model, model, new_parser, save, say
-from benchmarks.engines import ENGINES, Engine, Run
+from benchmarks.engines import ENGINES, Engine, Playcast, Run
 from benchmarks.report import race_table
 from benchmarks.workloads import HOUR_MS, TODAY_MS
 from playcast.telemetry.mapping import Mapping
@@ -124,9 +124,11 @@ async def race_dodge(options: argparse.Namespace, kafka: str, folder: Path, path
     engines = [ENGINES[name](kafka, folder / "dodge", served) for name in options.engines]
     async with warmed_up(engines, workloads.squeezed(log.head(2000), hour=1)):
         results = await race("Dodge the Mud", engines, rounds)
-        results |= await race("the same, day by day", engines, [log])
-        await check_state(engines, pl.concat([*rounds, log]))
-    return results
+        await check_state(engines, pl.concat(rounds))
+    # The peers close no days, so true times would change nothing for them.
+    alone = [Playcast(kafka, folder / "days", served)]
+    async with warmed_up(alone, workloads.squeezed(log.head(100), hour=1)):
+        return results | await race("the same, day by day", alone, [log])
 
 
 def main() -> None:

@@ -32,7 +32,7 @@ class Spill(Generic[Piece]):
     def __init__(self, share_of_memory: float = 1) -> None:
         self._room = MEMORY_BYTES * share_of_memory
         self._pieces: defaultdict[int, list[tuple[Callable[[], Piece], _Held]]] = defaultdict(list)
-        self._numbers, self._lock = count(), Lock()
+        self._numbers, self._lock, self._all_fit = count(), Lock(), True
 
     @property
     def buckets(self) -> list[int]:
@@ -41,7 +41,8 @@ class Spill(Generic[Piece]):
     def add(self, bucket: int, piece: Piece) -> None:
         size = len(piece) * (EVENT.itemsize if isinstance(piece, Events) else _FRAME_ROW_BYTES)
         with self._lock:
-            fits = size <= self._room
+            # Once some are on disk, the memory is better left to the work on them.
+            fits = self._all_fit = self._all_fit and size <= self._room
             self._room -= size * fits
             path = None if fits else Path(self._folder.name, str(next(self._numbers)))
         load = _write(piece, path) if path else lambda: piece

@@ -59,11 +59,11 @@ async def run_worker(
         app.add_dependency(scorer)
         for service in services(context, scorer):
             app.add_dependency(service)
-        _tune_process()
+        tune_process()
         await _run_until_signalled(app)
 
 
-def _tune_process() -> None:
+def tune_process() -> None:
     # Batches make many objects and no cycles, so frequent collections only cost time.
     gc.freeze()
     gc.set_threshold(200_000, 10, 10)

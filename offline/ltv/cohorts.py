@@ -20,7 +20,7 @@ from playcast.players.settings import FeatureSettings
 from playcast.telemetry.events import MICROS, PROFILE, Events, Kind
 
 # A larger game is sampled, which bounds time and memory.
-MOST_PLAYERS = 300_000
+MOST_PLAYERS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
