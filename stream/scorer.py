@@ -36,12 +36,13 @@ from playcast.telemetry.errors import PlaycastError
 
 log = logging.getLogger(__name__)
 
-# Shared among the partitions of one fetch. With `_pace`, it bounds a worker's memory.
-_FETCH_BYTES = 4 * 1024 * 1024
+# Of one fetch. With `_pace`, it bounds a worker's memory. Each partition keeps the default of
+# 1 MiB: under a smaller share than a producer's batch, a fetch brings only one partition's.
+_FETCH_BYTES = 16 * 1024 * 1024
 
 
 class Scorer(BatchConsumer):
-    def __init__(self, context: Context, source_partitions: int) -> None:
+    def __init__(self, context: Context) -> None:
         settings, shards = context.settings, context.store.shards
         self._routed = settings.topic("routed")
         super().__init__(
@@ -49,7 +50,7 @@ class Scorer(BatchConsumer):
             "scorer",
             [*settings.source_topics, self._routed],
             partition_assignment_strategy=[ShardAssignor(shards)],
-            max_partition_fetch_bytes=_FETCH_BYTES // source_partitions,
+            fetch_max_bytes=_FETCH_BYTES,
             # A partition that is resumed joins the next fetch only.
             fetch_max_wait_ms=100,
         )

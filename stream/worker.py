@@ -50,11 +50,11 @@ async def run_worker(
     """
     shards = create_topics(settings)
     partition_of([b"compiled before the first heartbeat is due"], shards)
-    source_partitions = len(await offset_ranges(settings, settings.source_topics))
+    await offset_ranges(settings, settings.source_topics)  # names a topic that is missing
     pipeline = await pipeline_in_service(settings, pipeline)
     async with open_redis(settings) as redis, open_publisher(settings) as publisher:
         context = Context(settings, Store(redis, settings, shards), publisher, pipeline, mapping)
-        scorer = Scorer(context, source_partitions)
+        scorer = Scorer(context)
         app = _App(settings.namespace, web_enabled=False)
         app.add_dependency(scorer)
         for service in services(context, scorer):
