@@ -39,6 +39,7 @@ bench: setup .venv-peers/.installed ## Run every benchmark, and put the figures 
 	$(BIN)/python -m benchmarks.scale --save
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.decode
+	$(BIN)/python -m benchmarks.live_ga4
 	$(BIN)/python -m benchmarks.actions
 	$(BIN)/python -m benchmarks.drift_cost
 
