@@ -76,7 +76,9 @@ class Reasons:
         sides = [phrases_for(name) for name in feature_names]
         self._phrases = [None, *sorted({phrase for pair in sides for phrase in pair if phrase})]
         self._codes = np.array([[self._phrases.index(p) for p in pair] for pair in sides], np.uint8)
-        self._typical = typical
+        # However soon others come back, under a day is not a while.
+        is_idle = np.array([name == "idle_hours" for name in feature_names])
+        self._typical = np.where(is_idle, np.maximum(typical, 24), typical).astype(np.float32)
 
     def top(
         self, features: NDArray[np.float32], contributions: NDArray[np.float32]
